@@ -245,12 +245,49 @@ def test_parquet_rows_keep_their_numbers_across_batches(take, monkeypatch):
     assert [number for number, *_ in taken.rejected] == [2, 4, 6]
 
 
-def test_a_file_larger_than_the_buffer_gives_the_same_parts(take, monkeypatch):
-    rows = [{"tstamp": f"2026-01-0{n % 3 + 1}", "client_id": n, f"p{n // 20}": n} for n in range(60)]
+@pytest.mark.parametrize("order", [lambda n: n % 3, lambda n: n // 20, lambda n: n // 10 % 3])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"BUFFER_BYTES": 1000},
+        {"GROUP_BYTES": 0, "GROUP_ROWS": 1},
+        {"GROUP_BYTES": 0, "GROUP_ROWS": 1, "OPEN_FILES": 1, "BUFFER_BYTES": 1000},
+        {"GROUP_BYTES": 200, "BUFFER_BYTES": 600},
+    ],
+)
+def test_a_file_larger_than_the_buffer_gives_the_same_parts(take, monkeypatch, order, sizes):
+    rows = [{"tstamp": f"2026-01-0{order(n) + 1}", "client_id": n, f"p{n // 20}": n} for n in range(60)]
+    rows[7] = rows[50] = "oops"
     whole = take(rows)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 500)
-    monkeypatch.setattr(parts, "BUFFER_BYTES", 1000)
-    assert take(rows).filled == whole.filled
+    monkeypatch.setattr(text, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(split, "BATCH_BYTES", 0)
+    for name, size in sizes.items():
+        monkeypatch.setattr(parts, name, size)
+    taken = take(rows)
+    assert taken.split == whole.split
+    assert all(taken.part(name).equals(whole.part(name)) for name in whole.split.rows)
+
+
+def test_a_growing_part_takes_rows_with_other_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "GROUP_BYTES", 0)
+    batches = [pl.DataFrame({"_row": [n], name: [name]}) for n, name in enumerate("aaba")]
+    sorted_rows = parts.Parts(tmp_path)
+    for rows in batches:
+        sorted_rows.add(rows, pl.Series([NOON.date()]))
+    sorted_rows.write(tmp_path)
+    (file,) = tmp_path.iterdir()
+    assert pl.read_parquet(file).equals(pl.concat(batches, how="diagonal"))
+
+
+def test_a_file_that_is_read_again_has_each_row_once(take, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 10)
+    monkeypatch.setattr(split, "BATCH_BYTES", 0)
+    monkeypatch.setattr(parts, "GROUP_BYTES", 0)
+    taken = take([{**HIT, "tstamp": day} for day in ("03/04/2026", "03/04/2026", "13/04/2026")])
+    assert {name: taken.part(name)["_row"].to_list() for name in taken.split.rows} == {
+        "2026-04-03": [1, 2],
+        "2026-04-13": [3],
+    }
 
 
 @pytest.mark.parametrize(

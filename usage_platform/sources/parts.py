@@ -4,26 +4,38 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
+import pyarrow.parquet as pq
 
 from usage_platform.sources import limits
 from usage_platform.sources.limits import MB, Refusal
 from usage_platform.sources.reading import ROW, UNDATED
 
 BUFFER_BYTES = 384 * MB
+OPEN_FILES = 64
+GROUP_BYTES = 32 * MB
+# Many small row groups are slow to read, and their footer grows in memory.
+GROUP_ROWS = 5_000
 _DAY = "\0day"
+
+
+def bytes_of(rows: pl.DataFrame) -> int:
+    # The estimate leaves out the 16 bytes that every text cell takes, even an empty one.
+    return int(rows.estimated_size()) + 16 * rows.width * rows.height
 
 
 class Parts:
     def __init__(self, scratch: Path) -> None:
-        self.rows: dict[str, int] = {}
         self._scratch = scratch
-        self._held: dict[str, list[pl.DataFrame]] = {}
+        self._parts: dict[str, _Part] = {}
         self._held_bytes = 0
-        self._spilled: dict[str, list[Path]] = {}
+
+    @property
+    def rows(self) -> dict[str, int]:
+        return {name: part.rows for name, part in self._parts.items()}
 
     def add(self, rows: pl.DataFrame, days: pl.Series) -> None:
         distinct = days.unique()
-        if len(self.rows) > limits.DAYS or distinct.len() > limits.DAYS:
+        if len(self._parts) > limits.DAYS or distinct.len() > limits.DAYS:
             raise Refusal(
                 f"its times fall on over {limits.DAYS:,} days, which is the limit. Check its time column."
             )
@@ -31,36 +43,119 @@ class Parts:
         if distinct.len() > 1:
             groups = rows.with_columns(days.alias(_DAY)).partition_by(_DAY, include_key=False, as_dict=True)
         for (day,), group in groups.items():
-            part = UNDATED if day is None else day.isoformat()
-            self._held.setdefault(part, []).append(group)
-            self.rows[part] = self.rows.get(part, 0) + group.height
-        # The estimate leaves out the 16 bytes that every text cell takes, even an empty one.
-        self._held_bytes += int(rows.estimated_size()) + 16 * rows.width * rows.height
+            name = UNDATED if day is None else day.isoformat()
+            if name not in self._parts:
+                self._parts[name] = _Part(self._scratch / name)
+            part = self._parts[name]
+            self._held_bytes -= part.held_bytes
+            part.hold(group)
+            # Early and often, so that the batches' judges never run out of work.
+            if part.held_bytes > GROUP_BYTES:
+                part.append_held(self._may_open())
+            self._held_bytes += part.held_bytes
         if self._held_bytes > BUFFER_BYTES:
-            self._spill()
+            self._make_room()
 
     def write(self, into: Path) -> None:
-        def write_part(part: str) -> None:
-            held = [self._take(part).lazy()] if part in self._held else []
-            spilled = self._spilled.get(part, [])
-            rows = pl.concat(
-                [*(pl.scan_ipc(file, glob=False) for file in spilled), *held], how="diagonal_relaxed"
-            )
-            rows.sink_parquet(into / f"{part}.parquet", compression_level=1, statistics=False)
-            for file in spilled:
-                file.unlink()
-
         # Polars spreads one large part over the cores by itself.
-        with ThreadPoolExecutor(1 if self._spilled else pl.thread_pool_size()) as threads:
-            list(threads.map(write_part, self.rows))
+        is_large = any(part.spilled for part in self._parts.values())
+        with ThreadPoolExecutor(1 if is_large else pl.thread_pool_size()) as threads:
+            list(threads.map(lambda name: self._parts[name].finish(into / f"{name}.parquet"), self._parts))
 
-    def _take(self, part: str) -> pl.DataFrame:
-        rows = pl.concat(self._held.pop(part), how="diagonal_relaxed")
-        return rows.sort(ROW) if part == UNDATED else rows
+    def close(self) -> None:
+        """Forgets all rows."""
+        for part in self._parts.values():
+            part.close()
+        self._parts, self._held_bytes = {}, 0
 
-    def _spill(self) -> None:
-        for part in list(self._held):
-            files = self._spilled.setdefault(part, [])
-            files.append(self._scratch / f"{part}-{len(files)}.arrow")
-            self._take(part).write_ipc(files[-1], compression="lz4")
+    def _may_open(self) -> bool:
+        return sum(part.is_open for part in self._parts.values()) < OPEN_FILES
+
+    def _make_room(self) -> None:
+        for part in self._parts.values():
+            if not part.held:
+                part.close()
+        for part in self._parts.values():
+            if part.held and not part.append_held(may_open=False):
+                part.spill()
         self._held_bytes = 0
+
+
+class _Part:
+    """Its rows are those of the head, a Parquet file that grows, then the spilled ones, then the held ones.
+
+    Most parts of a large text file fit their head, and so are encoded only once.
+    """
+
+    def __init__(self, stem: Path) -> None:
+        self.rows = 0
+        self.held: list[pl.DataFrame] = []
+        self.held_bytes = 0
+        self.spilled: list[Path] = []
+        self._head = stem.with_suffix(".head")
+        self._head_schema = pl.Schema()
+        self._head_groups = 0
+        self._writer: pq.ParquetWriter | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._writer is not None
+
+    def hold(self, rows: pl.DataFrame) -> None:
+        self.held.append(rows)
+        self.rows += rows.height
+        self.held_bytes += bytes_of(rows)
+
+    def append_held(self, may_open: bool) -> bool:
+        """Moves the held rows to the head, and returns whether it could."""
+        schema = self.held[0].schema
+        # Arrow lacks some of polars' types.
+        is_text = all(dtype in (pl.String, pl.Int64) for dtype in schema.dtypes())
+        is_new = may_open and is_text and not self._head_groups and not self.spilled
+        is_dense = self.rows >= GROUP_ROWS * (self._head_groups - 1)
+        if not (is_new or (self.is_open and is_dense and schema == self._head_schema)):
+            return False
+        if any(rows.schema != schema for rows in self.held):
+            return False
+        table = self._take().to_arrow(compat_level=pl.CompatLevel.newest())
+        self._writer = self._writer or pq.ParquetWriter(
+            self._head,
+            table.schema,
+            compression="zstd",
+            compression_level=1,
+            write_statistics=False,
+            store_schema=False,
+        )
+        self._writer.write_table(table)
+        self._head_schema = schema
+        self._head_groups += 1
+        return True
+
+    def spill(self) -> None:
+        self.close()
+        self.spilled.append(self._head.with_suffix(f".{len(self.spilled)}.arrow"))
+        self._take().write_ipc(self.spilled[-1], compression="lz4")
+
+    def finish(self, target: Path) -> None:
+        rest = [pl.scan_ipc(file, glob=False) for file in self.spilled]
+        if self.held and not self.append_held(may_open=False):
+            rest.append(self._take().lazy())
+        self.close()
+        if not rest:
+            self._head.replace(target)
+            return
+        head = [pl.scan_parquet(self._head, glob=False, hive_partitioning=False)] if self._head_groups else []
+        whole = pl.concat([*head, *rest], how="diagonal_relaxed")
+        whole.sink_parquet(target, compression_level=1, statistics=False)
+        for file in (self._head, *self.spilled):
+            file.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
+
+    def _take(self) -> pl.DataFrame:
+        rows = pl.concat(self.held, how="diagonal_relaxed")
+        self.held, self.held_bytes = [], 0
+        return rows.sort(ROW) if self._head.stem == UNDATED else rows

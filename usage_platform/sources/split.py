@@ -5,8 +5,9 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,16 +20,18 @@ from usage_platform.errors import InputError
 from usage_platform.sources import containers, ids
 from usage_platform.sources.columns import holds, holds_pairs, key
 from usage_platform.sources.hits import explain
-from usage_platform.sources.limits import Refusal
+from usage_platform.sources.limits import MB, Refusal
 from usage_platform.sources.measures import MEASURES
-from usage_platform.sources.parts import Parts
+from usage_platform.sources.parts import Parts, bytes_of
 from usage_platform.sources.reading import RESERVED, UNDATED
 from usage_platform.sources.survey import Survey
 
 # A file of this many rows and not one hit is being read the wrong way. Fewer may just be bad rows.
 _HOPELESS_ROWS = 10
 # Below this, reading all columns once is quicker than a first look at a few.
-_SMALL_FILE_BYTES = 8 << 20
+_SMALL_FILE_BYTES = 8 * MB
+# Judging a batch takes 15 ms or more, however few rows it has.
+BATCH_BYTES = 32 * MB
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Split:
 def split_file(file: Path, source: Source, timezone: str, into: Path, *, name: str) -> Split:
     """Writes `into/<part>.parquet` for each part. Folders in `name` such as `os=Linux` become columns."""
     survey = Survey(source, timezone)
-    with scratch_for(name, into) as scratch:
+    with scratch_for(name, into) as scratch, closing(Parts(scratch)) as parts:
         opened = containers.open_file(
             file,
             scratch,
@@ -64,7 +67,7 @@ def split_file(file: Path, source: Source, timezone: str, into: Path, *, name: s
                     pl.lit(value, pl.String).alias(column) for column, value in folders.items()
                 )
 
-        parts = _sort(batches, survey, scratch)
+        _sort(batches, survey, parts)
         if unchanged and len(parts.rows) == 1 and UNDATED not in parts.rows:
             return _copy(unchanged, parts.rows, survey, into)
         split = _write(parts, survey, into)
@@ -86,8 +89,9 @@ def split_parts(parts: Sequence[str], source: Source, timezone: str, into: Path,
                 yield batch
 
     survey = Survey(source, timezone)
-    with scratch_for(name, into) as scratch:
-        return _write(_sort(batches, survey, scratch), survey, into)
+    with scratch_for(name, into) as scratch, closing(Parts(scratch)) as days:
+        _sort(batches, survey, days)
+        return _write(days, survey, into)
 
 
 @contextmanager
@@ -101,25 +105,36 @@ def scratch_for(name: str, parent: Path) -> Iterator[Path]:
             raise InputError(f"Cannot read {name}: {refusal}") from None
 
 
-def _sort(batches: Callable[[], Iterator[pl.DataFrame]], survey: Survey, scratch: Path) -> Parts:
+def _sort(batches: Callable[[], Iterator[pl.DataFrame]], survey: Survey, parts: Parts) -> None:
     """Reads the batches again if only a later row showed how the dates are written."""
-    parts = Parts(scratch)
     # Parsing JSON and times takes one core, so some batches are judged while the next is read.
     ahead = min(pl.thread_pool_size(), 4)
     with ThreadPoolExecutor(ahead) as threads:
         judging: deque[tuple[pl.DataFrame, Future[pl.Series]]] = deque()
-        for rows in batches():
-            if rows.height:
-                judging.append((rows, threads.submit(survey.days, rows)))
+        for rows in _enlarged(batches()):
+            judging.append((rows, threads.submit(survey.days, rows)))
             if len(judging) > ahead:
                 rows, days = judging.popleft()
                 parts.add(rows, days.result())
         for rows, days in judging:
             parts.add(rows, days.result())
     if survey.conclude():
-        del parts
-        return _sort(batches, survey, scratch)
-    return parts
+        parts.close()
+        _sort(batches, survey, parts)
+
+
+def _enlarged(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Joins neighbours that have the same columns."""
+    for _, alike in groupby((rows for rows in batches if rows.height), lambda rows: rows.schema):
+        gathered, size = [], 0
+        for rows in alike:
+            gathered.append(rows)
+            size += bytes_of(rows)
+            if size >= BATCH_BYTES:
+                yield pl.concat(gathered)
+                gathered, size = [], 0
+        if gathered:
+            yield pl.concat(gathered)
 
 
 def _write(parts: Parts, survey: Survey, into: Path) -> Split:
