@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from usage_platform.sources import limits, log_lines, ndjson
+from usage_platform.sources import json_values, limits, log_lines, ndjson
 from usage_platform.sources.json_shapes import DataType
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, RESERVED, SEPARATOR
 from usage_platform.sources.values import as_text, first_of, nulls, only, plain
@@ -136,7 +136,7 @@ class Columns:
         return self._wanted is None or holds(column, self._wanted)
 
     def _add_lines(self, lines: pl.Series) -> None:
-        parsed = ndjson.parse(lines, self._is_wanted, _pairs_type)
+        parsed = json_values.parse(lines, self._is_wanted, _pairs_type)
         self.names.update(parsed.names)
         self._add_all(_filled(parsed.values))
         if parsed.faults is not None:
@@ -160,7 +160,7 @@ class Columns:
             self._add(cells.name, cells)
             return
         lines = ndjson.in_cells(cells.name, cells)
-        parsed = ndjson.parse(lines, lambda _: True, _pairs_type)
+        parsed = json_values.parse(lines, lambda _: True, _pairs_type)
         is_plain = lines.is_null() if parsed.faults is None else lines.is_null() | parsed.faults.is_not_null()
         for column in (only(cells, is_plain), *_filled(parsed.values)):
             self._add(column.name, column)
@@ -172,7 +172,7 @@ class Columns:
             for field in values.struct.unnest():
                 self._add(f"{name}.{field.name}", field)
         elif holds_pairs(name, dtype):
-            self._add_pairs(name.removesuffix(ndjson.PAIRS_SUFFIX), _entries(values))
+            self._add_pairs(name.removesuffix(json_values.PAIRS_SUFFIX), _entries(values))
         elif values.null_count() < self.height or not (name.endswith(".") or key(name) in _RECORDS):
             while name in self._leaves:
                 name += "_"

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -17,6 +19,8 @@ from usage_platform.sources.values import as_json, as_text, first_of, nulls, onl
 
 if TYPE_CHECKING:
     from usage_platform.config.models import Source
+
+JSON_SLICE_ROWS = 50_000
 
 _PAGEVIEWS = {"pageview", "page", "pageviewed", "screen", "screenview", "screenviewed"}
 _NO_HIT_ID = [
@@ -46,7 +50,16 @@ def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.Da
     rows = rows.with_columns(
         rows[name].str.replace(r'\.0([\s"]*)$', "${1}") for name in how.float_ids if name in rows
     )
-    return ids.as_written(_mapped(rows, how, secret), rows, lambda some: _mapped(some, how, secret))
+    read = partial(_mapped, how=how, secret=secret)
+    if JSON_LINE not in rows or rows.height <= JSON_SLICE_ROWS:
+        return ids.as_written(read(rows), rows, read)
+    # Most steps from a line to its values take one core.
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        slices = threads.map(
+            lambda some: ids.as_written(read(some), some, read), rows.iter_slices(JSON_SLICE_ROWS)
+        )
+        hits = pl.concat(slices, how="diagonal")
+    return hits.select(*FIELDS, *sorted(set(hits.columns) - set(FIELDS)))
 
 
 def _mapped(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:

@@ -5,8 +5,8 @@ and from the few lines that a pattern of the sample's keys does not match.
 """
 
 import io
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -15,36 +15,50 @@ from usage_platform.sources import limits
 
 DataType = pl.DataType | DataTypeClass
 
-_SAMPLE_LINES = 200
+SAMPLE_LINES = 200
 _MOST_NAMES_IN_PATTERN = 400
-_SCALAR = r'"(?:[^"\\]|\\.)*"|[0-9a-zE.+-]+'
+STRING = r'"(?:[^"\\]|\\.)*"'
+_SCALAR = rf"{STRING}|-?[0-9][0-9eE.+-]*|true|false|null"
 
 
 @dataclass(frozen=True)
 class Shape:
     schema: pl.Schema
     pair_keys: dict[str, list[str]]  # of each list of {key, value}
+    # Every line was seen to have an object, a list or a scalar just where the schema has one.
+    is_exact: bool = False
 
     @property
     def names(self) -> list[str]:
         leaves = [leaf for name, dtype in self.schema.items() for leaf in leaf_names(name, dtype)]
         return leaves + [f"{name}.{key}" for name, keys in self.pair_keys.items() for key in keys]
 
-    def as_text(self) -> dict[str, DataType]:
-        """The schema with text for every leaf, so that no id becomes a number."""
-        return {name: _as_text(dtype) for name, dtype in self.schema.items()}
+    def as_text(self, is_wanted: Callable[[str], bool]) -> dict[str, DataType]:
+        """The wanted part of the schema, with text for every leaf, so that no id becomes a number."""
+        return _as_text(self.schema, is_wanted)
+
+    def misfits(self, lines: pl.Series) -> pl.Series:
+        fields = {name: _pattern(dtype, self.pair_keys.get(name)) for name, dtype in self.schema.items()}
+        return lines.filter(~lines.str.contains(f"^ *{_object(fields)} *$"))
+
+
+def are_many(lines: pl.Series) -> bool:
+    return lines.len() >= 10 * SAMPLE_LINES
 
 
 def of_all(lines: pl.Series, holds_pairs: Callable[[str], bool]) -> Shape:
-    if lines.len() < 10 * _SAMPLE_LINES:
+    if not are_many(lines):
         return _infer(lines, holds_pairs)
-    sample = lines.gather_every(lines.len() // _SAMPLE_LINES)
+    sample = lines.gather_every(lines.len() // SAMPLE_LINES)
     shape = _infer(sample, holds_pairs)
     if len(shape.names) > _MOST_NAMES_IN_PATTERN:
         return _infer(lines, holds_pairs)
-    fields = {name: _pattern(dtype, shape.pair_keys.get(name)) for name, dtype in shape.schema.items()}
-    others = lines.filter(~lines.str.contains(f"^ *{_object(fields)} *$"))
-    return _infer(pl.concat([sample, others]), holds_pairs) if others.len() else shape
+    if (others := shape.misfits(lines)).is_empty():
+        return replace(shape, is_exact=True)
+    seen = pl.concat([sample, others])
+    shape = _infer(seen, holds_pairs)
+    is_exact = len(shape.names) <= _MOST_NAMES_IN_PATTERN and shape.misfits(seen).is_empty()
+    return replace(shape, is_exact=is_exact)
 
 
 def joined(lines: pl.Series) -> bytes:
@@ -60,7 +74,7 @@ def leaf_names(name: str, dtype: DataType) -> list[str]:
 
 
 def _infer(lines: pl.Series, holds_pairs: Callable[[str], bool]) -> Shape:
-    if lines.len() >= 10 * _SAMPLE_LINES:
+    if are_many(lines):
         # Inference takes lines times keys, which is minutes where every line has a key of its own.
         keys_anywhere = lines.str.extract_all(r'"[^"\\]*" *:').explode().n_unique()
         limits.check_columns(keys_anywhere // 2)
@@ -73,16 +87,25 @@ def _infer(lines: pl.Series, holds_pairs: Callable[[str], bool]) -> Shape:
     return Shape(schema, {name: sorted(found.drop_nulls()) for name, found in keys.items()})
 
 
-def _as_text(dtype: DataType) -> DataType:
-    if isinstance(dtype, pl.Struct):
-        return pl.Struct({field.name: _as_text(field.dtype) for field in dtype.fields} or {"": pl.String})
-    return pl.String
+def _as_text(
+    fields: Mapping[str, DataType], is_wanted: Callable[[str], bool], prefix: str = ""
+) -> dict[str, DataType]:
+    return {
+        name: pl.Struct(_as_text(dtype.to_schema(), is_wanted, f"{prefix}{name}.") or {"": pl.String})
+        if isinstance(dtype, pl.Struct)
+        else pl.String
+        for name, dtype in fields.items()
+        if is_wanted(prefix + name)
+    }
 
 
 def _pattern(dtype: DataType, pair_keys: list[str] | None = None) -> str:
-    """Matches values that add no key to the type. Whether they are valid JSON shows when they are read."""
+    """Matches values that add no key to the type. Whether they are valid JSON shows when they are read.
+
+    DuckDB lets a comma before a closing bracket pass, and words such as `inf`. So these must not match.
+    """
     if isinstance(dtype, pl.List):
-        return rf"null|\[ *(?:(?:{_pattern(dtype.inner, pair_keys)})[, ]*)*\]"
+        return rf"null|\[(?:[, ]*(?:{_pattern(dtype.inner, pair_keys)}))* *\]"
     if not isinstance(dtype, pl.Struct):
         return _SCALAR
     fields = {field.name: _pattern(field.dtype) for field in dtype.fields}
@@ -93,4 +116,4 @@ def _pattern(dtype: DataType, pair_keys: list[str] | None = None) -> str:
 
 def _object(fields: dict[str, str]) -> str:
     members = "|".join(f'"{pl.escape_regex(name)}" *: *(?:{fields[name]})' for name in sorted(fields))
-    return rf"\{{ *(?:(?:{members})[, ]*)*\}}"
+    return rf"\{{(?:[, ]*(?:{members}))* *\}}"

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import polars as pl
 import pyarrow as pa
@@ -81,7 +82,7 @@ def lines(file: Path, column: str) -> Iterator[pl.DataFrame]:
     """Batches of the lines that are not blank, with their numbers. Bytes outside UTF-8 become `\\xe9`."""
     number = 1
     with file.open("rb") as stream:
-        while block := stream.read(BLOCK_BYTES) + stream.readline(limits.LINE_BYTES + 1):
+        while block := _whole_lines(stream):
             if not block.isascii():
                 # Files joined with `cat` have a byte order mark at the start of any line.
                 block = block.removeprefix(BOM).replace(b"\n" + BOM, b"\n")
@@ -93,4 +94,13 @@ def lines(file: Path, column: str) -> Iterator[pl.DataFrame]:
             too_long = batch[ROW].filter(batch[column].str.len_bytes() > limits.LINE_BYTES)
             if too_long.len():
                 raise limits.line_too_long(f"line {too_long[0]:,}")
-            yield batch.filter(pl.col(column).str.contains(r"[^\s\x1a]"))
+            yield batch.filter(batch[column].str.contains(r"[^\s\x1a]"))
+
+
+def _whole_lines(stream: BinaryIO) -> bytes:
+    """Finds the end first, since adding the last line's rest would copy the block."""
+    start = stream.tell()
+    stream.seek(start + BLOCK_BYTES)
+    size = BLOCK_BYTES + len(stream.readline(limits.LINE_BYTES + 1))
+    stream.seek(start)
+    return stream.read(size)

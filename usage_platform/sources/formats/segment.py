@@ -34,10 +34,13 @@ def _page(part: str) -> Rule:
 
 
 def _revenue(columns: Columns, reading: Reading, _: bytes) -> pl.Series:
-    event = _event(columns).str.to_lowercase().str.replace_all("[^a-z]", "")
+    revenue, total = columns.text(*_REVENUE), columns.text(*_TOTAL)
+    # Few calls have an amount, and spelling the others' names would take longest.
+    event = only(_event(columns), revenue.is_not_null() | total.is_not_null())
+    event = event.str.to_lowercase().str.replace_all("[^a-z]", "")
     is_order = event.is_in(["ordercompleted", "completedorder", "orderrefunded"])
     is_paid = ~event.is_in([*_UNPAID, "page", "screen", "identify", "group"])
-    written = first_of(only(columns.text(*_REVENUE), is_paid), only(columns.text(*_TOTAL), is_order))
+    written = first_of(only(revenue, is_paid), only(total, is_order))
     amount = read_numbers(written, reading.decimal)
     return amount.zip_with(event != "orderrefunded", -amount.abs())
 

@@ -1,0 +1,132 @@
+"""A line of JSON reads the same whichever way its batch is parsed."""
+
+import json
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from usage_platform.sources import explain, hits, json_cells, json_objects, json_shapes, to_hits
+
+READING = {"format": "native", "columns": {}, "site_id": None}
+START = '{"tstamp":"2026-01-31T12:00:00Z","client_id":"a"'
+MANY = 10 * json_shapes.SAMPLE_LINES
+LARGE_OBJECT = {f"k{n}": n for n in range(40)}
+
+
+def line(value, key="v"):
+    return f'{START},"{key}":{value}}}'
+
+
+def filled(lines):
+    found = to_hits(pl.DataFrame({"_json": lines}), READING, b"")
+    return [{k: v for k, v in hit.items() if v is not None} for hit in found.to_dicts()]
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """What was cut by DuckDB and what was left to Python."""
+    seen = {"cut": [], "flat_object": []}
+
+    def watch(module, name):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args: (real(*args), seen[name].append(args[0]))[0])
+
+    watch(json_cells, "cut")
+    watch(json_objects, "flat_object")
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("2.0", "2"),
+        ("1.50", "1.5"),
+        ("1e21", "1" + "0" * 21),
+        ("-7", "-7"),
+        ("9" * 30, "9" * 30),
+        ("true", "true"),
+        ('"2.0"', "2.0"),
+        ('"null"', "null"),
+        ("null", None),
+        (r'"\"a\" \\ \/ \u00e9 \ud83d\ude00\n"', '"a" \\ / é 😀\n'),
+        ('[1.0,{"a":"b"}]', '[1, {"a": "b"}]'),
+        ('1,"v":2', "1"),
+        (r'"cut \ud83d"', "cut ?"),
+        (r'"\ude00 cut"', "? cut"),
+        ("NaN", None),
+        pytest.param(json.dumps([LARGE_OBJECT]), json.dumps([LARGE_OBJECT]), id="large object"),
+        pytest.param(json.dumps([{"a": LARGE_OBJECT}]), json.dumps([{"a": LARGE_OBJECT}]), id="nested"),
+    ],
+)
+@pytest.mark.parametrize(("copies", "others"), [(1, []), (1, ["oops"]), (MANY, []), (MANY, ["oops"])])
+def test_a_value_is_spelled_alike_among_any_lines(written, read, copies, others):
+    assert filled([line(written)] * copies + others)[0].get("properties.v") == read
+
+
+@pytest.mark.parametrize("value", ["1,", "[1,]", '{"a":1,}', "inf", "nan", "01", "1.", '"a\tb"', r'"\x"'])
+@pytest.mark.parametrize("usual", ["1", "[1]", '{"a":1}'])
+def test_a_fault_in_a_value_that_nobody_reads_is_found_among_many_lines(take, value, usual):
+    lines = [line(usual)] * MANY
+    lines[1001] = line(value)
+    taken = take("\n".join(lines))
+    assert taken.split.rows == {"2026-01-31": MANY - 1, "undated": 1}
+    assert [(number, reason[:14]) for number, reason, _ in taken.rejected] == [(1002, "malformed JSON")]
+
+
+def test_only_odd_lines_take_the_slow_way(calls):
+    odd = ["oops", "[1]", line("NaN"), line(r'"\ud83d"'), line(json.dumps([LARGE_OBJECT]))]
+    found = filled([line("[1]")] * MANY + odd)
+    assert calls["flat_object"] == odd
+    assert [hit.get("properties.v", "")[:3] for hit in found[-6:]] == ["[1]", "", "", "", "?", '[{"']
+
+
+def test_a_rare_scalar_among_objects_is_kept():
+    lines = [line('{"a":1}')] * MANY
+    lines[1001] = line(5)
+    assert [hit.get("properties.v") for hit in filled(lines)[1000:1003]] == [None, "5", None]
+
+
+@pytest.mark.parametrize("key", ["a/b", "~0", "*", "$.a", "a'b", "0", "é"])
+def test_any_key_is_cut(calls, key):
+    assert filled([line(1, key)] * MANY)[0] == filled([line(1, key)])[0]
+    assert len(calls["cut"]) == 1
+
+
+def test_slices_give_the_hits_of_the_whole(monkeypatch):
+    rows = pl.DataFrame({"_json": [line(n, f"p{9 - n}") for n in range(7)]})
+    whole = to_hits(rows, READING, b"")
+    monkeypatch.setattr(hits, "JSON_SLICE_ROWS", 2)
+    assert to_hits(rows, READING, b"").equals(whole)
+
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
+PAIRS = st.lists(st.fixed_dictionaries({"key": st.sampled_from("ab"), "value": SCALARS}), max_size=2)
+OBJECTS = st.fixed_dictionaries(
+    {},
+    optional={
+        "tstamp": st.sampled_from([1769860800, 1.7698608e12, "2026-01-31", "soon"]),
+        "revenue": SCALARS,
+        "ids": PAIRS,
+        "page": st.none() | st.fixed_dictionaries({}, optional={"url": SCALARS, "": SCALARS}),
+        "page.url": SCALARS,
+        "list": st.lists(SCALARS, max_size=2),
+    },
+)
+
+
+def test_cut_lines_give_the_hits_and_reasons_of_single_lines(calls, monkeypatch):
+    monkeypatch.setattr(json_shapes, "SAMPLE_LINES", 1)
+
+    def reasons(lines):
+        return explain(pl.DataFrame({"_json": lines}), READING)["reason"].to_list()
+
+    @settings(max_examples=50, derandomize=True, database=None, deadline=None, phases=["generate"])
+    @given(st.lists(OBJECTS.map(json.dumps) | st.just("{oops"), min_size=2, max_size=3))
+    def check(lines):
+        assert filled(lines * 5) == [filled([each])[0] for each in lines] * 5
+        assert reasons(lines * 5) == [reasons([each])[0] for each in lines] * 5
+
+    check()
+    assert len(calls["cut"]) > 30
