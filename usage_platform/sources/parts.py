@@ -49,7 +49,6 @@ class Parts:
             part = self._parts[name]
             self._held_bytes -= part.held_bytes
             part.hold(group)
-            # Early and often, so that the batches' judges never run out of work.
             if part.held_bytes > GROUP_BYTES:
                 part.append_held(self._may_open())
             self._held_bytes += part.held_bytes

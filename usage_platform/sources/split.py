@@ -31,7 +31,7 @@ _HOPELESS_ROWS = 10
 # Below this, reading all columns once is quicker than a first look at a few.
 _SMALL_FILE_BYTES = 8 * MB
 # Judging a batch takes 15 ms or more, however few rows it has.
-BATCH_BYTES = 32 * MB
+BATCH_BYTES = 48 * MB
 
 
 @dataclass
@@ -107,17 +107,20 @@ def scratch_for(name: str, parent: Path) -> Iterator[Path]:
 
 def _sort(batches: Callable[[], Iterator[pl.DataFrame]], survey: Survey, parts: Parts) -> None:
     """Reads the batches again if only a later row showed how the dates are written."""
-    # Parsing JSON and times takes one core, so some batches are judged while the next is read.
+
+    def keep(rows: pl.DataFrame, days: Future[pl.Series]) -> None:
+        parts.add(rows, days.result())
+
+    # Reading, judging and writing each take one core, so they work on different batches at once.
     ahead = min(pl.thread_pool_size(), 4)
-    with ThreadPoolExecutor(ahead) as threads:
-        judging: deque[tuple[pl.DataFrame, Future[pl.Series]]] = deque()
+    with ThreadPoolExecutor(ahead) as judges, ThreadPoolExecutor(1) as writer:
+        pending: deque[Future[None]] = deque()
         for rows in _enlarged(batches()):
-            judging.append((rows, threads.submit(survey.days, rows)))
-            if len(judging) > ahead:
-                rows, days = judging.popleft()
-                parts.add(rows, days.result())
-        for rows, days in judging:
-            parts.add(rows, days.result())
+            pending.append(writer.submit(keep, rows, judges.submit(survey.days, rows)))
+            if len(pending) > ahead + 1:
+                pending.popleft().result()
+        for kept in pending:
+            kept.result()
     if survey.conclude():
         parts.close()
         _sort(batches, survey, parts)
