@@ -78,6 +78,20 @@ def test_a_missing_file_leaves_no_settings():
     assert not Path("usage.yaml").exists()
 
 
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("[" * 100 + "]" * 100, "nested more than 64"),
+        (json.dumps(dict.fromkeys(range(5000))), "2,000 columns"),
+    ],
+    ids=["deep", "wide"],
+)
+def test_a_file_past_a_limit_is_refused_by_name(value, message):
+    Path("hits.json").write_text(f'{{"tstamp": "2026-01-31", "client_id": "a", "more": {value}}}')
+    with pytest.raises(InputError, match=rf"hits\.json: .*{message}"):
+        init(["hits.json"])
+
+
 @pytest.mark.skipif(not SAMPLES.exists(), reason="the public samples are not here")
 @pytest.mark.parametrize(
     ("sample", "form", "rows"),

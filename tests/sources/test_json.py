@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from usage_platform.errors import InputError
 from usage_platform.sources import explain, hits, json_cells, json_objects, json_shapes, to_hits
 
 READING = {"format": "native", "columns": {}, "site_id": None}
@@ -73,6 +74,16 @@ def test_a_fault_in_a_value_that_nobody_reads_is_found_among_many_lines(take, va
     taken = take("\n".join(lines))
     assert taken.split.rows == {"2026-01-31": MANY - 1, "undated": 1}
     assert [(number, reason[:14]) for number, reason, _ in taken.rejected] == [(1002, "malformed JSON")]
+
+
+@pytest.mark.parametrize("place", [0, 1001])
+@pytest.mark.parametrize("closed", [True, False])
+@pytest.mark.parametrize("depth", [65, 200_000])
+def test_one_deep_line_among_many_is_refused(take, place, closed, depth):
+    lines = [line("[1]")] * MANY + ["oops"]
+    lines[place] = line("[" * (depth - 1) + "]" * (depth - 1) * closed)
+    with pytest.raises(InputError, match=f"line {place + 1:,} is nested more than 64"):
+        take("\n".join(lines))
 
 
 def test_only_odd_lines_take_the_slow_way(calls):

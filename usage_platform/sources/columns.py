@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from usage_platform.sources import json_values, limits, log_lines, ndjson
+from usage_platform.sources.json_depth import TooDeep
 from usage_platform.sources.json_shapes import DataType
-from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, RESERVED, SEPARATOR
+from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, RESERVED, ROW, SEPARATOR
 from usage_platform.sources.values import as_text, first_of, nulls, only, plain
 
 _GA4_VALUE = pl.Struct(dict.fromkeys(("string_value", "int_value", "float_value", "double_value"), pl.String))
@@ -74,7 +75,7 @@ class Columns:
         self._taken: set[str] = set()
         for column in rows:
             if column.name == JSON_LINE:
-                self._add_lines(column)
+                self._add_lines(rows)
             elif column.name == LOG_LINE:
                 self.names.update(log_lines.NAMES)
                 self._add_all(log_lines.parse(column, self._is_wanted))
@@ -135,8 +136,12 @@ class Columns:
     def _is_wanted(self, column: str) -> bool:
         return self._wanted is None or holds(column, self._wanted)
 
-    def _add_lines(self, lines: pl.Series) -> None:
-        parsed = json_values.parse(lines, self._is_wanted, _pairs_type)
+    def _add_lines(self, rows: pl.DataFrame) -> None:
+        try:
+            parsed = json_values.parse(rows[JSON_LINE], self._is_wanted, _pairs_type)
+        except TooDeep as deep:
+            numbers = rows.get_column(ROW, default=pl.int_range(1, self.height + 1, eager=True))
+            raise limits.too_deep(f"line {numbers[rows[JSON_LINE].index_of(deep.args[0]) or 0]:,}") from None
         self.names.update(parsed.names)
         self._add_all(_filled(parsed.values))
         if parsed.faults is not None:

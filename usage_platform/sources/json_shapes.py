@@ -11,14 +11,13 @@ from dataclasses import dataclass, replace
 import polars as pl
 from polars.datatypes import DataTypeClass
 
-from usage_platform.sources import limits
+from usage_platform.sources import json_depth, limits
 
 DataType = pl.DataType | DataTypeClass
 
 SAMPLE_LINES = 200
 _MOST_NAMES_IN_PATTERN = 400
-STRING = r'"(?:[^"\\]|\\.)*"'
-_SCALAR = rf"{STRING}|-?[0-9][0-9eE.+-]*|true|false|null"
+_SCALAR = rf"{json_depth.STRING}|-?[0-9][0-9eE.+-]*|true|false|null"
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,7 @@ def leaf_names(name: str, dtype: DataType) -> list[str]:
 
 
 def _infer(lines: pl.Series, holds_pairs: Callable[[str], bool]) -> Shape:
+    json_depth.check(lines)  # lines that fit a shape are no deeper than those that it is from
     if are_many(lines):
         # Inference takes lines times keys, which is minutes where every line has a key of its own.
         keys_anywhere = lines.str.extract_all(r'"[^"\\]*" *:').explode().n_unique()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from usage_platform.sources import json_cells, json_objects, json_shapes, limits
+from usage_platform.sources import json_cells, json_depth, json_objects, json_shapes, limits
 from usage_platform.sources.json_shapes import DataType, Shape
 from usage_platform.sources.reading import ROW
 from usage_platform.sources.values import first_of, only
@@ -139,7 +139,7 @@ def _leaves(values: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Se
 
 def _has_large_object(lists: pl.Series) -> pl.Series:
     found = (lists.str.count_matches('": ', literal=True) > _MOST_ORDERED_KEYS).fill_null(False)
-    brackets = lists.filter(found).str.replace_all(json_shapes.STRING, "")
+    brackets = lists.filter(found).str.replace_all(json_depth.STRING, "")
     is_large = brackets.is_null()
     while brackets.str.contains(r"\{[^{}]*\}").any():
         is_large |= brackets.str.contains(rf"\{{(?:[^{{}}:]*:){{{_MOST_ORDERED_KEYS + 1}}}")
@@ -149,6 +149,7 @@ def _has_large_object(lists: pl.Series) -> pl.Series:
 
 def _parse_each(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Parsed:
     """Python rewrites each line with dotted keys. Polars still reads the values, so they come out alike."""
+    json_depth.check(lines)
     schema: dict[str, DataType] = {}
     flat_lines, faults = [], []
     for line in lines:

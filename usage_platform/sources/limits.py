@@ -26,7 +26,11 @@ def check_columns(count: int) -> None:
 
 def check_nesting(depth: int, place: str) -> None:
     if depth > NESTING:
-        raise Refusal(f"{place} is nested more than {NESTING} levels deep, which is the limit. Flatten it.")
+        raise too_deep(place)
+
+
+def too_deep(place: str) -> Refusal:
+    return Refusal(f"{place} is nested more than {NESTING} levels deep, which is the limit. Flatten it.")
 
 
 def line_too_long(place: str) -> Refusal:

@@ -3,18 +3,16 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import accumulate
 from pathlib import Path
 
 import polars as pl
 
-from usage_platform.sources import json_shapes, limits, text
+from usage_platform.sources import json_depth, limits, text
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import JSON_LINE, ROW
 
 _OBJECT_LINE = re.compile(rb'^\s*\{\s*["}]', re.MULTILINE)
 _DOCUMENT = re.compile(rb"\s*(\[\s*[{\]]|\{\s*\n)")
-_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
 
 
 def is_json(start: bytes) -> bool:
@@ -23,10 +21,7 @@ def is_json(start: bytes) -> bool:
 
 def read(file: Path) -> Iterator[pl.DataFrame]:
     is_document = _DOCUMENT.match(text.head(file, 1024).removeprefix(text.BOM))
-    for batch in _document(file) if is_document else text.lines(file, JSON_LINE):
-        for number, line in batch.filter(_may_be_deep(batch[JSON_LINE])).select(ROW, JSON_LINE).iter_rows():
-            limits.check_nesting(_depth(line), f"line {number:,}")
-        yield batch
+    return _document(file) if is_document else text.lines(file, JSON_LINE)
 
 
 def _document(file: Path) -> Iterator[pl.DataFrame]:
@@ -45,7 +40,7 @@ def _document(file: Path) -> Iterator[pl.DataFrame]:
         except json.JSONDecodeError as error:
             raise Refusal(f"line {error.lineno:,} is not valid JSON ({error.msg}). Mend it.") from None
         except RecursionError:
-            limits.check_nesting(limits.NESTING + 1, f"object {len(objects) + 1:,}")
+            raise limits.too_deep(f"object {len(objects) + 1:,}") from None
         objects.append(content[found.start() : end].replace("\n", " "))
     numbers = pl.int_range(1, len(objects) + 1, dtype=pl.Int64, eager=True)
     yield from pl.DataFrame({ROW: numbers, JSON_LINE: pl.Series(objects, dtype=pl.String)}).iter_slices(
@@ -53,26 +48,8 @@ def _document(file: Path) -> Iterator[pl.DataFrame]:
     )
 
 
-def _may_be_deep(lines: pl.Series) -> pl.Series:
-    opened = lines.str.count_matches("{", literal=True) + lines.str.count_matches("[", literal=True)
-    if not (opened > limits.NESTING).any():
-        return opened > limits.NESTING
-    # A long list of objects is not deep, and most objects close before another opens.
-    return (
-        lines.str.replace_all(json_shapes.STRING, "")
-        .str.replace_all(r"\{[^{}\[\]]*(\{[^{}\[\]]*\}[^{}\[\]]*)*\}", "")
-        .str.count_matches(r"[{\[]")
-        > limits.NESTING - 2
-    )
-
-
-def _depth(line: str) -> int:
-    steps = (1 if bracket in "{[" else -1 for bracket in re.findall(r"[{}\[\]]", _STRING.sub("", line)))
-    return max(accumulate(steps), default=0)
-
-
 def in_cells(name: str, cells: pl.Series) -> pl.Series:
     """Lines that hold each cell's JSON under `name`; null where a cell holds no object or list."""
-    is_nested = cells.str.contains(r"^\s*[{\[]") & ~_may_be_deep(cells)
     lines = f"{{{json.dumps(name)}:" + cells.str.replace_all(r"[\r\n]", " ") + "}"
+    is_nested = cells.str.contains(r"^\s*[{\[]") & ~json_depth.may_be_deep(lines)
     return pl.select(pl.when(is_nested).then(lines)).to_series()

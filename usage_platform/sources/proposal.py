@@ -8,7 +8,7 @@ import polars as pl
 
 from usage_platform.config.models import Source
 from usage_platform.hit import FIELDS
-from usage_platform.sources import containers
+from usage_platform.sources import containers, limits
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.hits import explain, to_hits
@@ -59,11 +59,12 @@ def sample(file: Path, encoding: str, scratch: Path) -> pl.DataFrame:
     """A file's first rows, as they would be archived."""
     opened = containers.open_file(file, scratch, encoding, _is_header)
     rows = next((batch for batch in opened.batches() if batch.height), None)
-    return (
-        pl.DataFrame(schema=dict.fromkeys(opened.names or (), pl.String))
-        if rows is None
-        else rows.head(_SAMPLE_ROWS)
-    )
+    if rows is None:
+        return pl.DataFrame(schema=dict.fromkeys(opened.names or (), pl.String))
+    rows = rows.head(_SAMPLE_ROWS)
+    # Parsing holds the rows to the limits, here where the file's name is known.
+    limits.check_columns(len(Columns(rows).names))
+    return rows
 
 
 def format_of(rows: pl.DataFrame) -> str:
