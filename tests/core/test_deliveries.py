@@ -1,5 +1,7 @@
 """What makes a file a delivery of its own, and what is said of one that changes or is damaged."""
 
+import json
+
 import polars as pl
 import pytest
 
@@ -34,4 +36,13 @@ def test_a_damaged_archive_file_is_named_with_the_mend(project):
     [copy] = project.folder.glob("warehouse/archive/*/*.parquet")
     copy.write_bytes(b"PAR1" + b"\xff" * 60 + copy.read_bytes()[64:])
     with pytest.raises(StoreError, match=r"inbox/day\.parquet is damaged.*withdraw \w+"):
+        project.run()
+
+
+def test_too_many_keys_within_texts_are_named_with_the_mend(project, monkeypatch):
+    monkeypatch.setattr("usage_platform.sources.hits.JSON_SLICE_ROWS", 2)
+    monkeypatch.setattr("usage_platform.sources.limits.COLUMNS", 10)
+    lines = [json.dumps({**hit("a"), "properties": json.dumps({f"k{n}": 1})}, default=str) for n in range(30)]
+    (project.folder / "inbox" / "day.json").write_text("\n".join(lines))
+    with pytest.raises(StoreError, match=r"inbox/day\.json: it has over 10 columns.*withdraw \w+"):
         project.run()

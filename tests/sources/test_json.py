@@ -56,7 +56,13 @@ def calls(monkeypatch):
         ('1,"v":2', "1"),
         (r'"cut \ud83d"', "cut ?"),
         (r'"\ude00 cut"', "? cut"),
+        (r'"\ud83d\ufe0f"', "?\ufe0f"),
         ("NaN", None),
+        (r'["C:\\temp"]', r'["C:\\temp"]'),
+        (r'[2.0,"\n\r"]', r'[2, "\n\r"]'),
+        (r'["\t"]', r'["\t"]'),
+        (r'["27\" wide"]', r'["27\" wide"]'),
+        pytest.param(*[json.dumps([{'27" n': 1, **LARGE_OBJECT}])] * 2, id="quote in a key"),
         pytest.param(json.dumps([LARGE_OBJECT]), json.dumps([LARGE_OBJECT]), id="large object"),
         pytest.param(json.dumps([{"a": LARGE_OBJECT}]), json.dumps([{"a": LARGE_OBJECT}]), id="nested"),
     ],
@@ -64,6 +70,17 @@ def calls(monkeypatch):
 @pytest.mark.parametrize(("copies", "others"), [(1, []), (1, ["oops"]), (MANY, []), (MANY, ["oops"])])
 def test_a_value_is_spelled_alike_among_any_lines(written, read, copies, others):
     assert filled([line(written)] * copies + others)[0].get("properties.v") == read
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["CORP\\tom", "a\\/b", '"\n', ["C:\\"], LARGE_OBJECT],
+    ids=["backslash", "slash", "escapes", "list", "large object"],
+)
+@pytest.mark.parametrize(("copies", "others"), [(1, []), (1, ["oops"]), (MANY, [])])
+def test_a_value_in_a_list_of_pairs_keeps_its_text(value, copies, others):
+    lines = [line(json.dumps([{"key": "login", "value": value}]), "ids")] * copies + others
+    assert filled(lines)[0]["ids.login"] == (value if isinstance(value, str) else json.dumps(value))
 
 
 @pytest.mark.parametrize("value", ["1,", "[1,]", '{"a":1,}', "inf", "nan", "01", "1.", '"a\tb"', r'"\x"'])
@@ -112,7 +129,7 @@ def test_slices_give_the_hits_of_the_whole(monkeypatch):
     assert to_hits(rows, READING, b"").equals(whole)
 
 
-SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4)
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text('\\"/\nté😀[{', max_size=4)
 PAIRS = st.lists(st.fixed_dictionaries({"key": st.sampled_from("ab"), "value": SCALARS}), max_size=2)
 OBJECTS = st.fixed_dictionaries(
     {},

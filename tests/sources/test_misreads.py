@@ -71,6 +71,12 @@ def test_another_header_is_refused(take, joint, line):
         take(f"tstamp,client_id,event\n{DAY},a,click{joint}\n{DAY},click,b\n")
 
 
+def test_a_column_named_like_a_pattern_beside_a_bad_row(take):
+    taken = take("tstamp,client_id,^a.*$\n2026-01-31,a,x\nsoon,b,y\n")
+    assert [row[:2] for row in taken.rejected] == [(3, "unreadable time: soon")]
+    assert taken.filled[0]["properties.a"] == "x"
+
+
 def test_the_same_header_again_is_a_bad_row(take):
     taken = take(f",tstamp,client_id\n0,{DAY},7.0\n" * 2, name="os=Linux/hits")
     assert taken.hits["client_id"].to_list() == ["7", "7"]

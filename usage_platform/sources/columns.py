@@ -141,7 +141,7 @@ class Columns:
             parsed = json_values.parse(rows[JSON_LINE], self._is_wanted, _pairs_type)
         except TooDeep as deep:
             numbers = rows.get_column(ROW, default=pl.int_range(1, self.height + 1, eager=True))
-            raise limits.too_deep(f"line {numbers[rows[JSON_LINE].index_of(deep.args[0]) or 0]:,}") from None
+            raise limits.too_deep(f"line {numbers.filter(rows[JSON_LINE] == deep.args[0])[0]:,}") from None
         self.names.update(parsed.names)
         self._add_all(_filled(parsed.values))
         if parsed.faults is not None:
@@ -195,7 +195,7 @@ class Columns:
                 *(as_text(field) for field in value.struct.unnest() if field.name != "set_timestamp_micros")
             )
         pairs = pairs.with_columns(value=as_text(value)).drop_nulls("value")
-        limits.check_columns(pairs["key"].n_unique() // 2)  # before they take any memory
+        limits.check_columns_early(pairs["key"].n_unique())
         for group in pairs.partition_by("key"):
             # A key that a row repeats fills a further column.
             for _ in range(_REPEATS):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from usage_platform.hit import FIELDS, is_open_field, slug
-from usage_platform.sources import agents, ids
+from usage_platform.sources import agents, ids, limits
 from usage_platform.sources.columns import Columns, holds, key
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.formats.format import Format
@@ -51,15 +51,20 @@ def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.Da
         rows[name].str.replace(r'\.0([\s"]*)$', "${1}") for name in how.float_ids if name in rows
     )
     read = partial(_mapped, how=how, secret=secret)
+
+    def exact(some: pl.DataFrame) -> pl.DataFrame:
+        return ids.as_written(read(some), some, read)
+
     if JSON_LINE not in rows or rows.height <= JSON_SLICE_ROWS:
-        return ids.as_written(read(rows), rows, read)
+        return exact(rows)
     # Most steps from a line to its values take one core.
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-        slices = threads.map(
-            lambda some: ids.as_written(read(some), some, read), rows.iter_slices(JSON_SLICE_ROWS)
-        )
-        hits = pl.concat(slices, how="diagonal")
-    return hits.select(*FIELDS, *sorted(set(hits.columns) - set(FIELDS)))
+        slices, names = [], set[str]()
+        for hits in threads.map(exact, rows.iter_slices(JSON_SLICE_ROWS)):
+            slices.append(hits)
+            names.update(filter(is_open_field, hits.columns))
+            limits.check_columns_early(len(names))
+    return pl.concat(slices, how="diagonal").select(*FIELDS, *sorted(names))
 
 
 def _mapped(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:

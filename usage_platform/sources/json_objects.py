@@ -5,6 +5,11 @@ import math
 import re
 from typing import Any
 
+# When polars writes a list as text, it shuffles the keys of a larger object, anew in each process,
+ORDERED_KEYS = 32
+# and it does not escape these.
+_NEEDS_ESCAPE = re.compile(r"[\\\x00-\t\x0b\x0c\x0e-\x1f]")
+
 
 def flat_object(line: str) -> tuple[dict[str, Any], str | None]:
     """The line's leaves by their dotted names, and what is wrong with it."""
@@ -35,10 +40,23 @@ def _flatten(value: dict[str, Any], prefix: str, flat: dict[str, Any]) -> None:
         flat[name] = item
 
 
-def has_large_object(value: object, most_keys: int) -> bool:
+def pairs_in(items: list[Any], has_text_values: bool) -> list[dict[str, Any]]:
+    pairs = [item for item in items if isinstance(item, dict)]
+    return [pair | {"value": ungarbled(pair.get("value"))} for pair in pairs] if has_text_values else pairs
+
+
+def ungarbled(value: object) -> object:
+    """A list or object as its JSON text, if polars would write that wrongly."""
+    is_nested = isinstance(value, list | dict)
+    return json.dumps(value, ensure_ascii=False) if is_nested and _is_garbled(value) else value
+
+
+def _is_garbled(value: object) -> bool:
     if isinstance(value, dict):
-        return len(value) > most_keys or has_large_object(list(value.values()), most_keys)
-    return isinstance(value, list) and any(has_large_object(item, most_keys) for item in value)
+        return len(value) > ORDERED_KEYS or _is_garbled([*value, *value.values()])
+    if isinstance(value, list):
+        return any(map(_is_garbled, value))
+    return isinstance(value, str) and bool(_NEEDS_ESCAPE.search(value))
 
 
 def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:

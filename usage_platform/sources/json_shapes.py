@@ -77,7 +77,7 @@ def _infer(lines: pl.Series, holds_pairs: Callable[[str], bool]) -> Shape:
     if are_many(lines):
         # Inference takes lines times keys, which is minutes where every line has a key of its own.
         keys_anywhere = lines.str.extract_all(r'"[^"\\]*" *:').explode().n_unique()
-        limits.check_columns(keys_anywhere // 2)
+        limits.check_columns_early(keys_anywhere)
     schema = pl.scan_ndjson(joined(lines), infer_schema_length=None).collect_schema()
     lists = [name for name, dtype in schema.items() if isinstance(dtype, pl.List) and holds_pairs(name)]
     if not lists:

@@ -4,13 +4,14 @@ Polars parses whole lines. Where few values are wanted, they are cut out first. 
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
 from usage_platform.sources import json_cells, json_depth, json_objects, json_shapes, limits
-from usage_platform.sources.json_shapes import DataType, Shape
+from usage_platform.sources.json_objects import ORDERED_KEYS
+from usage_platform.sources.json_shapes import DataType
 from usage_platform.sources.reading import ROW
 from usage_platform.sources.values import first_of, only
 
@@ -22,11 +23,11 @@ PAIRS_SUFFIX = "[]"
 # Each cut searches the keys anew, so many cuts are slower than one parse.
 MOST_CUTS = 32
 
-# Polars shuffles the keys of a larger object, differently in each process.
-_MOST_ORDERED_KEYS = 32
-# From a text that was cut within an emoji. Polars makes a NUL of it.
-_HALF_A_CHARACTER = r"\\u[dD][89abAB]..(?:[^\\]|\\[^u])"
+# From a text that was cut within an emoji. Polars makes a NUL of it, or joins it to what follows.
+_HALF_A_CHARACTER = r"\\u[dD][89abAB]..(?:[^\\]|\\[^u]|\\u[^dD]|\\u[dD][^c-fC-F])"
+# Python writes these and DuckDB calls them valid, but polars stops at them.
 _NOT_FINITE = r"[:,\[]\s*(?:NaN|-?Infinity)\s*[,\]}]"
+_BACKSLASH = r"\\\\|\\u005[cC]"
 _PLAIN = r'^(?:"[^\\]*"|-?[0-9]{1,18}|true|false)$'
 
 
@@ -42,38 +43,43 @@ def parse(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Parsed:
     if lines.null_count() == lines.len():
         return Parsed(pl.DataFrame(), [])
     lines = lines.fill_null("{}")
-    is_odd = lines.str.contains(_HALF_A_CHARACTER)
-    usual = _parse_together(_without(lines, is_odd), is_wanted, pairs)
-    if usual is None and json_shapes.are_many(lines):
-        is_odd |= ~json_cells.are_valid(lines) | ~lines.str.starts_with("{") | lines.str.contains(_NOT_FINITE)
-        usual = _parse_together(_without(lines, is_odd), is_wanted, pairs) if is_odd.any() else None
-    if usual is None:
-        return _parse_each(lines, is_wanted, pairs)
-    for _, values in _leaves(usual.values):
-        if values.dtype == pl.String and (is_list := values.str.starts_with("[")).any():
-            is_odd |= _has_large_object(only(values, is_list))
-    if not is_odd.any():
-        return usual
-    return _merged(usual, _parse_each(lines.filter(is_odd), is_wanted, pairs), is_odd)
+    for is_odd in _odd_lines(lines):
+        usual = _parse_together(only(lines, ~is_odd).fill_null("{}"), is_wanted, pairs)
+        if usual is not None:
+            is_odd = is_odd | _has_garbled_list(usual.values, lines)
+            if not is_odd.any():
+                return usual
+            return _merged(usual, _parse_each(lines.filter(is_odd), is_wanted, pairs), is_odd)
+    return _parse_each(lines, is_wanted, pairs)
 
 
-def _without(lines: pl.Series, is_odd: pl.Series) -> pl.Series:
-    return only(lines, ~is_odd).fill_null("{}") if is_odd.any() else lines
+def _odd_lines(lines: pl.Series) -> Iterator[pl.Series]:
+    """The lines that polars would misread. If the others fail too, also those that it stops at."""
+    is_misread = lines.str.contains(_HALF_A_CHARACTER)
+    yield is_misread
+    if json_shapes.are_many(lines):
+        stops = (
+            ~json_cells.are_valid(lines) | ~lines.str.contains(r"^\s*\{") | lines.str.contains(_NOT_FINITE)
+        )
+        if (stops & ~is_misread).any():
+            yield is_misread | stops
 
 
 def _parse_together(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Parsed | None:
     """None if there is a bad line, or a key that is an object in only some lines."""
     try:
         shape = json_shapes.of_all(lines, lambda name: pairs(name) is not None)
-        limits.check_columns(len(shape.names) // 2)  # before the cells take any memory; callers count exactly
+        limits.check_columns_early(len(shape.names))
         schema = shape.as_text(is_wanted)
+        lists = {name: schema[name] for name in shape.pair_keys if name in schema}
         if shape.is_exact and 0 < len(list(_paths(schema))) <= MOST_CUTS:
-            values = _cut(lines, schema, shape)
+            values = _cut(lines, schema, lists)
         else:
-            values = _read(json_shapes.joined(lines), schema)
+            values = _read(json_shapes.joined(lines), {n: t for n, t in schema.items() if n not in lists})
             if values.height != lines.len() or any(_holds_objects(column, lines) for column in values):
                 return None
-        lists = [name for name in shape.pair_keys if name in values]
+            # Polars' text of a list is not fit to be parsed again.
+            values = values.with_columns(_cut(lines, lists, lists)) if lists else values
         typed = values.with_columns(values[name].str.json_decode(pairs(name)) for name in lists)
     except pl.exceptions.PolarsError:
         return None
@@ -96,18 +102,18 @@ def _holds_objects(values: pl.Series, lines: pl.Series) -> bool:
     return not is_plain_name or lines.str.contains(rf'"{values.name}"\s*:\s*\{{').any()
 
 
-def _cut(lines: pl.Series, schema: Mapping[str, DataType], shape: Shape) -> pl.DataFrame:
-    """What `_read` would give."""
+def _cut(lines: pl.Series, schema: Mapping[str, DataType], as_json: Container[str]) -> pl.DataFrame:
+    """What `_read` would give, except for the keys that stay JSON."""
     cells = iter(json_cells.cut(lines, list(_paths(schema))))
 
-    def column(dtype: DataType, is_pairs: bool = False) -> pl.Series:
+    def column(dtype: DataType, is_json: bool = False) -> pl.Series:
         if isinstance(dtype, pl.Struct):
             return pl.DataFrame({field.name: column(field.dtype) for field in dtype.fields}).to_struct()
         found = next(cells)
         found = only(found, found != "null")
-        return found if is_pairs or found.null_count() == found.len() else _cell_text(found)
+        return found if is_json or found.null_count() == found.len() else _cell_text(found)
 
-    return pl.DataFrame({name: column(dtype, name in shape.pair_keys) for name, dtype in schema.items()})
+    return pl.DataFrame({name: column(dtype, name in as_json) for name, dtype in schema.items()})
 
 
 def _cell_text(cells: pl.Series) -> pl.Series:
@@ -137,14 +143,24 @@ def _leaves(values: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Se
             yield prefix + column.name, column.alias("")
 
 
-def _has_large_object(lists: pl.Series) -> pl.Series:
-    found = (lists.str.count_matches('": ', literal=True) > _MOST_ORDERED_KEYS).fill_null(False)
-    brackets = lists.filter(found).str.replace_all(json_depth.STRING, "")
-    is_large = brackets.is_null()
+def _has_garbled_list(values: pl.DataFrame, lines: pl.Series) -> pl.Series:
+    """At least the lines with a list for which polars' text will not do."""
+    found, is_long = (pl.repeat(False, lines.len(), eager=True),) * 2
+    for _, texts in _leaves(values):
+        if texts.dtype == pl.String and (is_list := texts.str.starts_with("[")).any():
+            lists = only(texts, is_list)
+            # The backslash before a quote is right.
+            has_backslash = only(lines, lists.str.contains("\\", literal=True)).str.contains(_BACKSLASH)
+            found = found | (has_backslash | lists.str.contains(r"[\x00-\x1f]")).fill_null(False)
+            is_long = is_long | (lists.str.count_matches('": ', literal=True) > ORDERED_KEYS).fill_null(False)
+    if not is_long.any():
+        return found
+    # From the innermost objects outward, but for the line's own.
+    brackets = only(lines, is_long).str.replace_all(json_depth.STRING, "").str.strip_chars().str.slice(1)
     while brackets.str.contains(r"\{[^{}]*\}").any():
-        is_large |= brackets.str.contains(rf"\{{(?:[^{{}}:]*:){{{_MOST_ORDERED_KEYS + 1}}}")
+        found = found | brackets.str.contains(rf"\{{(?:[^{{}}:]*:){{{ORDERED_KEYS + 1}}}").fill_null(False)
         brackets = brackets.str.replace_all(r"\{[^{}]*\}", "")
-    return found.scatter(found.arg_true(), is_large)
+    return found
 
 
 def _parse_each(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Parsed:
@@ -156,19 +172,26 @@ def _parse_each(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Pars
         flat, fault = json_objects.flat_object(line)
         for name in [name for name, item in flat.items() if isinstance(item, list)]:
             if dtype := pairs(name):
-                flat[name + PAIRS_SUFFIX] = [item for item in flat.pop(name) if isinstance(item, dict)]
+                flat[name + PAIRS_SUFFIX] = json_objects.pairs_in(flat.pop(name), _has_text_values(dtype))
                 schema[name + PAIRS_SUFFIX] = dtype
-            elif json_objects.has_large_object(flat[name], _MOST_ORDERED_KEYS):
-                flat[name] = json.dumps(flat[name], ensure_ascii=False)
+            else:
+                flat[name] = json_objects.ungarbled(flat[name])
         schema.update((name, pl.String) for name in flat if name not in schema)
         flat_lines.append(json.dumps(flat, ensure_ascii=False))
         faults.append(fault)
-    limits.check_columns(len(schema) // 2)
+    limits.check_columns_early(len(schema))
     # Half a character is no UTF-8, and becomes a question mark.
     content = "\n".join(flat_lines).encode(errors="replace")
     schema = {name.encode(errors="replace").decode(): dtype for name, dtype in schema.items()}
     wanted = {name: dtype for name, dtype in schema.items() if is_wanted(name) or name.endswith(PAIRS_SUFFIX)}
-    return Parsed(_read(content, wanted, True), list(schema), pl.Series(faults, dtype=pl.String))
+    return Parsed(
+        _read(content, wanted, ignore_errors=True), list(schema), pl.Series(faults, dtype=pl.String)
+    )
+
+
+def _has_text_values(pairs: DataType) -> bool:
+    assert isinstance(pairs, pl.List)
+    return isinstance(pairs.inner, pl.Struct) and pairs.inner.to_schema()["value"] == pl.String
 
 
 def _merged(usual: Parsed, odd: Parsed, is_odd: pl.Series) -> Parsed:

@@ -24,6 +24,11 @@ def check_columns(count: int) -> None:
         )
 
 
+def check_columns_early(estimate: int) -> None:
+    """Before the cells take any memory. An estimate may count a column twice, so the exact check follows."""
+    check_columns(estimate // 2)
+
+
 def check_nesting(depth: int, place: str) -> None:
     if depth > NESTING:
         raise too_deep(place)

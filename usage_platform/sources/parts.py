@@ -111,6 +111,7 @@ class _Part:
         # Arrow lacks some of polars' types.
         is_text = all(dtype in (pl.String, pl.Int64) for dtype in schema.dtypes())
         is_new = may_open and is_text and not self._head_groups and not self.spilled
+        # The first and the last group of a day may be short.
         is_dense = self.rows >= GROUP_ROWS * (self._head_groups - 1)
         if not (is_new or (self.is_open and is_dense and schema == self._head_schema)):
             return False
