@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from usage_platform.errors import InputError
-from usage_platform.sources import explain, hits, json_cells, json_objects, json_shapes, to_hits
+from usage_platform.sources import explain, hits, json_cells, json_objects, json_shapes, json_values, to_hits
 
 READING = {"format": "native", "columns": {}, "site_id": None}
 START = '{"tstamp":"2026-01-31T12:00:00Z","client_id":"a"'
@@ -23,6 +23,11 @@ def line(value, key="v"):
 def filled(lines):
     found = to_hits(pl.DataFrame({"_json": lines}), READING, b"")
     return [{k: v for k, v in hit.items() if v is not None} for hit in found.to_dicts()]
+
+
+@pytest.fixture(autouse=True)
+def cut_early(monkeypatch):
+    monkeypatch.setattr(json_values, "LEAST_CUT_BYTES", 0)
 
 
 @pytest.fixture

@@ -22,6 +22,8 @@ PairsType = Callable[[str], DataType | None]
 PAIRS_SUFFIX = "[]"
 # Each cut searches the keys anew, so many cuts are slower than one parse.
 MOST_CUTS = 32
+# Each also has a fixed cost, which less text does not earn back.
+LEAST_CUT_BYTES = 5 * limits.MB
 
 # From a text that was cut within an emoji. Polars makes a NUL of it, or joins it to what follows.
 _HALF_A_CHARACTER = r"\\u[dD][89abAB]..(?:[^\\]|\\[^u]|\\u[^dD]|\\u[dD][^c-fC-F])"
@@ -72,7 +74,8 @@ def _parse_together(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> 
         limits.check_columns_early(len(shape.names))
         schema = shape.as_text(is_wanted)
         lists = {name: schema[name] for name in shape.pair_keys if name in schema}
-        if shape.is_exact and 0 < len(list(_paths(schema))) <= MOST_CUTS:
+        is_large = lines.str.len_bytes().cast(pl.Int64).sum() >= LEAST_CUT_BYTES
+        if shape.is_exact and is_large and 0 < len(list(_paths(schema))) <= MOST_CUTS:
             values = _cut(lines, schema, lists)
         else:
             values = _read(json_shapes.joined(lines), {n: t for n, t in schema.items() if n not in lists})
