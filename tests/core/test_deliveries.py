@@ -46,3 +46,12 @@ def test_too_many_keys_within_texts_are_named_with_the_mend(project, monkeypatch
     (project.folder / "inbox" / "day.json").write_text("\n".join(lines))
     with pytest.raises(StoreError, match=r"inbox/day\.json: it has over 10 columns.*withdraw \w+"):
         project.run()
+
+
+def test_rejected_rows_are_counted_by_kind_and_their_values_stay_in_the_table(project):
+    bad = "".join(f"user{n}@example.com,a\n" for n in range(3))
+    (project.folder / "inbox" / "day.csv").write_text(f"tstamp,client_id\n2026-01-05,a\n,b\n{bad}")
+    take_in(project.store, print)
+    counts = project.store.read_state().rejections.counts
+    assert list(counts.items()) == [("unreadable time", 3), ("missing time", 1)]
+    assert "unreadable time: user0@example.com" in project.table("rejected")["reason"]

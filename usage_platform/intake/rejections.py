@@ -13,6 +13,9 @@ from usage_platform.store.base import Store
 from usage_platform.store.files import write_file
 from usage_platform.store.state import TOO_EARLY, TOO_FAR_AHEAD, UNDATED, Rejections, State, fingerprint
 
+# The counts are shown in summaries, reports and Dagster, so a row's value stays in the table.
+_REASON_WITH_VALUE = r"(?s)^(unreadable \w+): .*"
+
 
 def judge_rejections(store: Store, state: State, now: datetime | None = None) -> None:
     """Rewrites `rejected` if its rows can have changed. Needs the lock."""
@@ -30,7 +33,9 @@ def judge_rejections(store: Store, state: State, now: datetime | None = None) ->
     ]
     is_moving = any(part == str(horizon_day) for _, _, part in suspects)
     verdict = fingerprint(
-        [(d.folder, part, part < str(first_day)) for _, d, part in suspects], is_moving and now
+        [(d.folder, part, part < str(first_day)) for _, d, part in suspects],
+        is_moving and now,
+        _REASON_WITH_VALUE,
     )
     if (verdict if suspects else "") == state.rejections.fingerprint:
         return
@@ -60,11 +65,13 @@ def judge_rejections(store: Store, state: State, now: datetime | None = None) ->
             rejected, batch = pl.concat(batch), []
             audit(REJECTED, rejected, config)
             write_file(rejected, staged / f"part-{number}.parquet")
-            counts.update(dict(rejected["reason"].value_counts().rows()))
+            kinds = rejected["reason"].str.replace(_REASON_WITH_VALUE, "${1}")
+            counts.update(dict(kinds.value_counts().rows()))
 
     # No real fingerprint equals this one, so a crash before the next write is repaired.
     state.rejections.fingerprint = "changing"
     store.write_state(state)
     store.publish_rejected(staged if suspects else None)
-    state.rejections = Rejections(fingerprint=verdict if suspects else "", counts=dict(counts))
+    commonest_first = sorted(counts.items(), key=lambda entry: (-entry[1], entry[0]))
+    state.rejections = Rejections(fingerprint=verdict if suspects else "", counts=dict(commonest_first))
     store.write_state(state)
