@@ -59,6 +59,7 @@ def calls(monkeypatch):
         (r'"\"a\" \\ \/ \u00e9 \ud83d\ude00\n"', '"a" \\ / é 😀\n'),
         ('[1.0,{"a":"b"}]', '[1, {"a": "b"}]'),
         ('1,"v":2', "1"),
+        ('[{"a":1,"a":2}]', '[{"a": 1, "a": 2}]'),
         (r'"cut \ud83d"', "cut ?"),
         (r'"\ude00 cut"', "? cut"),
         (r'"\ud83d\ufe0f"', "?\ufe0f"),
@@ -86,6 +87,37 @@ def test_a_value_is_spelled_alike_among_any_lines(written, read, copies, others)
 def test_a_value_in_a_list_of_pairs_keeps_its_text(value, copies, others):
     lines = [line(json.dumps([{"key": "login", "value": value}]), "ids")] * copies + others
     assert filled(lines)[0]["ids.login"] == (value if isinstance(value, str) else json.dumps(value))
+
+
+@pytest.mark.parametrize(
+    ("key", "written", "read"),
+    [
+        ("user", {"properties": ["a"]}, {"user_properties": '["a"]'}),
+        ("app", {"info": '{"a":1}'}, {"app_info": '{"a":1}'}),
+        ("ids", {"": ["a"]}, {"ids": '["a"]'}),
+        ("properties", ["a"], {"properties": '["a"]'}),
+        ("properties", [{"name": "a", "value": 1}], {"properties": '[{"name": "a", "value": 1}]'}),
+        ("properties", [{"value": 1}, {"key": "a", "value": 2}], {"a": "2"}),
+        ("properties", [], {}),
+        ("user_properties", [{"key": "plan", "value": "pro"}], {"user_properties_plan": "pro"}),
+        ("event_params", [{"key": "a", "value": 2.0}], {"event_params_a": "2"}),
+        ("event_params", [{"key": "a", "value": {"b": 1}}], {"event_params_a": '{"b": 1}'}),
+        ("event_params", [{"key": "a", "value": {"int_value": 1, "b": 2}}], {"event_params_a": "1"}),
+        ("event_params", [{"key": "a", "value": {"set_timestamp_micros": 1}}], {}),
+    ],
+)
+@pytest.mark.parametrize(("copies", "others"), [(1, []), (1, ["oops"]), (MANY, []), (MANY, ["oops"])])
+def test_no_value_is_lost_for_its_name(key, written, read, copies, others):
+    hit = filled([line(json.dumps(written), key)] * copies + others)[0]
+    assert {k.removeprefix("properties."): v for k, v in hit.items() if k.startswith("properties.")} == read
+
+
+def test_ga4_pairs_keep_to_the_quick_way(calls):
+    value = {"string_value": None, "int_value": "1", "set_timestamp_micros": "5"}
+    lists = [[], None, [{"key": "a"}], [{"key": "a", "value": value}]]
+    found = filled([line(json.dumps(pairs), "user_properties") for pairs in lists] * MANY)
+    assert [hit.get("properties.user_properties_a") for hit in found[:4]] == [None, None, None, "1"]
+    assert calls["flat_object"] == []
 
 
 @pytest.mark.parametrize("value", ["1,", "[1,]", '{"a":1,}', "inf", "nan", "01", "1.", '"a\tb"', r'"\x"'])

@@ -8,21 +8,18 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from usage_platform.sources import json_values, limits, log_lines, ndjson
+from usage_platform.sources import json_pairs, json_values, limits, log_lines, ndjson
 from usage_platform.sources.json_depth import TooDeep
 from usage_platform.sources.json_shapes import DataType
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, RESERVED, ROW, SEPARATOR
 from usage_platform.sources.values import as_text, first_of, nulls, only, plain
 
-_GA4_VALUE = pl.Struct(dict.fromkeys(("string_value", "int_value", "float_value", "double_value"), pl.String))
 # Lists of {key, value}, of which each key becomes a column.
-_PAIRS: dict[str, DataType] = {
-    name: pl.List(pl.Struct({"key": pl.String, "value": value}))
-    for names, value in (
-        (("ids", "properties"), pl.String()),
-        (("eventparams", "userproperties"), _GA4_VALUE),
-    )
-    for name in names
+_PAIRS = {
+    "ids": json_pairs.TEXT,
+    "properties": json_pairs.TEXT,
+    "eventparams": json_pairs.TYPED,
+    "userproperties": json_pairs.TYPED,
 }
 # Records that a flat export writes into one cell, as JSON.
 _RECORDS = {
@@ -143,7 +140,11 @@ class Columns:
             numbers = rows.get_column(ROW, default=pl.int_range(1, self.height + 1, eager=True))
             raise limits.too_deep(f"line {numbers.filter(rows[JSON_LINE] == deep.args[0])[0]:,}") from None
         self.names.update(parsed.names)
-        self._add_all(_filled(parsed.values))
+        for column in _filled(parsed.values):
+            if _is_nested(column.name):
+                self._add(column.name, column)
+            else:
+                self._add_all([column])
         if parsed.faults is not None:
             self.faults = parsed.faults if self.faults is None else first_of(self.faults, parsed.faults)
 
@@ -165,7 +166,7 @@ class Columns:
             self._add(cells.name, cells)
             return
         lines = ndjson.in_cells(cells.name, cells)
-        parsed = json_values.parse(lines, lambda _: True, _pairs_type)
+        parsed = json_values.parse(lines, lambda _: True, {cells.name: _PAIRS.get(key(cells.name))}.get)
         is_plain = lines.is_null() if parsed.faults is None else lines.is_null() | parsed.faults.is_not_null()
         for column in (only(cells, is_plain), *_filled(parsed.values)):
             self._add(column.name, column)
@@ -192,7 +193,7 @@ class Columns:
         value = pairs["value"]
         if isinstance(value.dtype, pl.Struct):
             value = first_of(
-                *(as_text(field) for field in value.struct.unnest() if field.name != "set_timestamp_micros")
+                *(as_text(field) for field in value.struct.unnest() if field.name != json_pairs.SET_AT)
             )
         pairs = pairs.with_columns(value=as_text(value)).drop_nulls("value")
         limits.check_columns_early(pairs["key"].n_unique())
@@ -220,7 +221,12 @@ def _filled(values: pl.DataFrame) -> Iterator[pl.Series]:
 
 
 def _pairs_type(name: str) -> DataType | None:
-    return _PAIRS.get(key(name))
+    return None if _is_nested(name) else _PAIRS.get(key(name))
+
+
+def _is_nested(json_name: str) -> bool:
+    """Only some ways of parsing spell a nested key with dots, so `user.properties` must not be a record."""
+    return "." in json_name
 
 
 def _is_pair(dtype: DataType) -> bool:

@@ -30,7 +30,7 @@ def flat_object(line: str) -> tuple[dict[str, Any], str | None]:
 
 
 def _flatten(value: dict[str, Any], prefix: str, flat: dict[str, Any]) -> None:
-    for key, item in value.items():
+    for key, item in dict.items(value):  # without repeats
         name = prefix + key
         if isinstance(item, dict):
             _flatten(item, f"{name}.", flat)
@@ -38,11 +38,6 @@ def _flatten(value: dict[str, Any], prefix: str, flat: dict[str, Any]) -> None:
         while name in flat:
             name += "_"
         flat[name] = item
-
-
-def pairs_in(items: list[Any], has_text_values: bool) -> list[dict[str, Any]]:
-    pairs = [item for item in items if isinstance(item, dict)]
-    return [pair | {"value": ungarbled(pair.get("value"))} for pair in pairs] if has_text_values else pairs
 
 
 def ungarbled(value: object) -> object:
@@ -53,16 +48,27 @@ def ungarbled(value: object) -> object:
 
 def _is_garbled(value: object) -> bool:
     if isinstance(value, dict):
-        return len(value) > ORDERED_KEYS or _is_garbled([*value, *value.values()])
+        members = value.items()
+        return len(members) > ORDERED_KEYS or any(_is_garbled(list(member)) for member in members)
     if isinstance(value, list):
         return any(map(_is_garbled, value))
     return isinstance(value, str) and bool(_NEEDS_ESCAPE.search(value))
 
 
+class _WithRepeats(dict[str, Any]):
+    """As with polars, a repeated key has its first value, and all of them in the object's JSON text."""
+
+    def __init__(self, members: list[tuple[str, Any]]) -> None:
+        super().__init__(dict(members) | dict(reversed(members)))
+        self._members = members
+
+    def items(self) -> Any:
+        return self._members
+
+
 def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A key that is repeated keeps its first value, as with polars."""
     found = dict(members)
-    return found if len(found) == len(members) else found | dict(reversed(members))
+    return found if len(found) == len(members) else _WithRepeats(members)
 
 
 def _integer(digits: str) -> int | str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from usage_platform.sources import json_cells, json_depth, json_objects, json_shapes, limits
+from usage_platform.sources import json_cells, json_depth, json_objects, json_pairs, json_shapes, limits
 from usage_platform.sources.json_objects import ORDERED_KEYS
 from usage_platform.sources.json_shapes import DataType
 from usage_platform.sources.reading import ROW
@@ -49,6 +49,8 @@ def parse(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Parsed:
         usual = _parse_together(only(lines, ~is_odd).fill_null("{}"), is_wanted, pairs)
         if usual is not None:
             is_odd = is_odd | _has_garbled_list(usual.values, lines)
+            for column in usual.values.select(pl.selectors.list()):
+                is_odd = is_odd | json_pairs.may_be_other_lists(column)
             if not is_odd.any():
                 return usual
             return _merged(usual, _parse_each(lines.filter(is_odd), is_wanted, pairs), is_odd)
@@ -68,12 +70,14 @@ def _odd_lines(lines: pl.Series) -> Iterator[pl.Series]:
 
 
 def _parse_together(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Parsed | None:
-    """None if there is a bad line, or a key that is an object in only some lines."""
+    """None if there is a bad line, a key that is an object in only some lines, or pairs of another form."""
     try:
         shape = json_shapes.of_all(lines, lambda name: pairs(name) is not None)
         limits.check_columns_early(len(shape.names))
         schema = shape.as_text(is_wanted)
         lists = {name: schema[name] for name in shape.pair_keys if name in schema}
+        if not all(json_pairs.fits(shape.schema[name], pairs(name)) for name in lists):
+            return None
         is_large = lines.str.len_bytes().cast(pl.Int64).sum() >= LEAST_CUT_BYTES
         if shape.is_exact and is_large and 0 < len(list(_paths(schema))) <= MOST_CUTS:
             values = _cut(lines, schema, lists)
@@ -174,8 +178,9 @@ def _parse_each(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Pars
     for line in lines:
         flat, fault = json_objects.flat_object(line)
         for name in [name for name, item in flat.items() if isinstance(item, list)]:
-            if dtype := pairs(name):
-                flat[name + PAIRS_SUFFIX] = json_objects.pairs_in(flat.pop(name), _has_text_values(dtype))
+            if (dtype := pairs(name)) and (fitted := json_pairs.fitted(flat[name], dtype)) is not None:
+                del flat[name]
+                flat[name + PAIRS_SUFFIX] = fitted
                 schema[name + PAIRS_SUFFIX] = dtype
             else:
                 flat[name] = json_objects.ungarbled(flat[name])
@@ -190,11 +195,6 @@ def _parse_each(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Pars
     return Parsed(
         _read(content, wanted, ignore_errors=True), list(schema), pl.Series(faults, dtype=pl.String)
     )
-
-
-def _has_text_values(pairs: DataType) -> bool:
-    assert isinstance(pairs, pl.List)
-    return isinstance(pairs.inner, pl.Struct) and pairs.inner.to_schema()["value"] == pl.String
 
 
 def _merged(usual: Parsed, odd: Parsed, is_odd: pl.Series) -> Parsed:
