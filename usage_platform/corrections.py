@@ -51,7 +51,8 @@ def reset(store: Store, notify: Notify) -> None:
     with store.lock(notify):
         state = store.read_state()
         for key in state.deliveries:
-            state.deliveries[key] = _read_anew(store, state, key, notify)
+            # A newer release may read a forgotten id where an older one did not.
+            state.deliveries[key] = erase(store, state, key, _read_anew(store, state, key, notify))
         state.timezone = store.config.timezone
         state.unrecorded |= state.days.keys()
         state.days, state.aged_before = {}, None

@@ -28,6 +28,17 @@ class StoreError(UsagePlatformError):
     """The store cannot be read or written."""
 
 
+class PastLimitError(StoreError):
+    """Archived rows turn out to be past a limit on deliveries."""
+
+    def __init__(self, cause: str, delivery: str) -> None:
+        super().__init__(cause, delivery)
+        self.cause, self.delivery = cause, delivery
+
+    def __str__(self) -> str:
+        return f"{self.cause} Then take this one out: usage-platform withdraw {self.delivery}"
+
+
 class RunError(UsagePlatformError):
     """A Dagster run failed."""
 

@@ -13,7 +13,6 @@ from usage_platform.hit import flatten, is_placeholder, is_usable_client_id, slu
 from usage_platform.intake.erasure import finish_erasure, tombstone
 from usage_platform.intake.rejections import judge_rejections
 from usage_platform.plan import days_under_other_settings, require_same_timezone, source_settings
-from usage_platform.sources import to_hits
 from usage_platform.store import archive
 from usage_platform.store.base import Store
 from usage_platform.store.state import State
@@ -127,9 +126,7 @@ def _archived_hits(store: Store, state: State, keys: Collection[str]) -> Iterato
     for delivery_id, delivery in state.deliveries.items():
         for part in delivery.rows:
             for piece in archive.pieces(store, delivery_id, delivery, part):
-                yield with_fields(to_hits(piece.read(), piece.reading, state.key), fields).select(
-                    "client_id", *fields
-                )
+                yield with_fields(piece.hits(state.key), fields).select("client_id", *fields)
 
 
 def _archived_links(store: Store, state: State, keys: Collection[str]) -> pl.DataFrame:

@@ -1,13 +1,17 @@
 """After `forget`, no byte of a person's ids is left, and nothing brings them back."""
 
 import io
+import json
 
 import polars as pl
 import pytest
 
 from tests.core.checks import contents, day, ledger_of, rows
 from tests.support import Project, assert_same_tables, hit
-from usage_platform import forgetting
+from usage_platform import corrections, forgetting
+from usage_platform.errors import StoreError
+from usage_platform.intake.erasure import tombstone
+from usage_platform.intake.receive import take_in
 from usage_platform.store import archive
 
 LAPTOP, PHONE, EMAIL = "laptop-of-ada", "phone-of-ada", "ada@example.test"
@@ -151,3 +155,53 @@ def test_a_short_id_takes_no_rejected_row_of_another_client_along(project, cli):
     project.run(hit("a", ids__user_id="42"), hit("b"), {"client_id": "b", "tstamp": "teatime", "revenue": 42})
     cli("forget", "--id", "user_id=42", "--yes")
     assert (ledger_of(project).erased, ledger_of(project).rejected) == (1, 1)
+
+
+def store_tombstone(project, value):
+    state = project.store.read_state()
+    state.forgotten.add(tombstone(state, "ids.login", value))
+    project.store.write_state(state)
+
+
+def logged_in(client, login):
+    return {**hit(client), "ids": [{"key": "login", "value": login}]}
+
+
+def test_a_tombstone_of_the_first_release_holds_for_an_id_with_a_backslash(project):
+    project.run(hit("bob"))
+    store_tombstone(project, "CORP\tom")
+    project.run(logged_in("tom", "CORP\\tom"), logged_in("ada", "CORP\\ada"))
+    assert sorted(project.table("hits")["client_id"]) == ["ada", "bob"]
+
+
+def test_reset_erases_hits_whose_forgotten_id_only_a_newer_reader_finds(project):
+    project.run(hit("bob"), logged_in(LAPTOP, EMAIL))
+    store_tombstone(project, EMAIL)
+    corrections.reset(project.store, print)
+    project.run()
+    assert project.table("hits")["client_id"].to_list() == ["bob"]
+    assert traces(project, LAPTOP, EMAIL) == []
+
+
+@pytest.fixture
+def deliver_too_wide(project, monkeypatch):
+    monkeypatch.setattr("usage_platform.sources.limits.COLUMNS", 10)
+    cell = json.dumps({f"k{n}": 1 for n in range(30)})
+    return lambda: project.deliver({**hit("a"), "context": cell})
+
+
+def test_a_file_too_wide_to_search_is_refused_and_holds_back_no_other(project, deliver_too_wide):
+    project.run(hit("bob"))
+    store_tombstone(project, EMAIL)
+    wide, good = deliver_too_wide(), project.deliver(hit("carl"))
+    receipt = take_in(project.store, print)
+    assert receipt.taken == {f"inbox/{good.name}": 1}
+    assert "over 10 columns" in receipt.unreadable[f"inbox/{wide.name}"]
+    assert len(project.store.read_state().deliveries) == 2
+
+
+def test_forget_names_an_archived_file_that_is_too_wide_to_search(project, deliver_too_wide):
+    wide = deliver_too_wide()
+    take_in(project.store, print)
+    with pytest.raises(StoreError, match=rf"{wide.name}: it has over 10 columns.*withdraw \w+"):
+        forgetting.find_person(project.store, ["bob"], [])

@@ -6,10 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from usage_platform.errors import StoreError
 from usage_platform.hit import FIELDS, flatten, is_open_field, nest, with_fields
-from usage_platform.sources import to_hits
-from usage_platform.sources.limits import Refusal
 from usage_platform.store import archive
 from usage_platform.store.base import Store
 from usage_platform.store.state import State
@@ -27,14 +24,7 @@ def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) 
 
 
 def read_piece(piece: archive.Piece, day: date, key: bytes) -> pl.DataFrame:
-    try:
-        hits = to_hits(piece.read(), piece.reading, key)
-    except Refusal as refusal:
-        # Intake does not open every text that holds JSON, so this can be the first to count its keys.
-        raise StoreError(
-            f"Cannot read {piece.name}: {refusal} Then take this one out: "
-            f"usage-platform withdraw {piece.delivery}"
-        ) from None
+    hits = piece.hits(key)
     return hits.select(pl.lit(day).alias("submission_date"), *FIELDS, *filter(is_open_field, hits.columns))
 
 

@@ -1,12 +1,13 @@
 """Removes forgotten people's rows from the archive. The store knows them only by keyed hashes."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Collection
 
 import polars as pl
 
-from usage_platform.sources import explain, to_hits
+from usage_platform.sources import explain
 from usage_platform.store import archive
 from usage_platform.store.base import Store
 from usage_platform.store.state import UNDATED, Delivery, State
@@ -72,7 +73,7 @@ def _doomed(piece: archive.Piece, part: str, state: State) -> pl.Series:
         digests[field].add(digest)
 
     rows = piece.read()
-    hits = to_hits(rows, piece.reading, state.key)
+    hits = piece.hits(state.key, rows)
     doomed = pl.repeat(False, rows.height, eager=True)
     for field in digests.keys() & set(hits.columns):
         doomed |= hits[field].is_in(_matching(hits[field], digests[field], state.key)).fill_null(False)
@@ -90,7 +91,20 @@ def _has_any(words: pl.Series, wanted: list[str]) -> pl.Series:
 
 
 def _matching(values: pl.Series, digests: Collection[str], key: bytes) -> list[str]:
-    return [value for value in values.drop_nulls().unique().to_list() if _digest(value, key) in digests]
+    return [
+        value
+        for value in values.drop_nulls().unique().to_list()
+        if _digest(value, key) in digests or ("\\" in value and _digest(_unescaped(value), key) in digests)
+    ]
+
+
+def _unescaped(value: str) -> str:
+    """How release 0.1.0 read an id in a JSON list. Its tombstones are hashes, so they cannot be migrated."""
+    try:
+        text: str = json.loads('"' + value.replace('"', '\\"') + '"', strict=False)
+        return text.encode().decode()  # half a character fails here
+    except ValueError:
+        return value
 
 
 def _digest(value: str, key: bytes) -> str:

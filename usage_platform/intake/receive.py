@@ -9,7 +9,7 @@ from pathlib import Path
 
 from upath import UPath
 
-from usage_platform.errors import InputError
+from usage_platform.errors import InputError, PastLimitError
 from usage_platform.hit import FIELDS
 from usage_platform.intake.arrivals import Arrival, FileArrival, PartitionArrival, find_arrivals, stat
 from usage_platform.intake.erasure import erase, finish_erasure
@@ -143,8 +143,12 @@ def _take_partition(
     parts.mkdir()
     files = SourceTable(arrival.source, store.config).download(arrival.name, download)
     split = split_parts(files, arrival.source, store.config.timezone, parts, name=arrival.name)
-    state.deliveries = {key: old for key, old in state.deliveries.items() if old.name != arrival.name}
     _admit(store, state, arrival.delivery_id, arrival, split, parts, receipt)
+    state.deliveries = {
+        key: each
+        for key, each in state.deliveries.items()
+        if each.name != arrival.name or key == arrival.delivery_id
+    }
 
 
 def _admit(
@@ -164,7 +168,10 @@ def _admit(
         reading=split.reading,
         rows=split.rows,
     )
-    state.deliveries[delivery_id] = erase(store, state, delivery_id, delivery)
+    try:
+        state.deliveries[delivery_id] = erase(store, state, delivery_id, delivery)
+    except PastLimitError as error:
+        raise InputError(error.cause) from None
     state.withdrawn.discard(delivery_id)
     state.timezone = store.config.timezone
     receipt.taken[arrival.name] = sum(split.rows.values())

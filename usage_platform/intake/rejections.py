@@ -7,7 +7,7 @@ import polars as pl
 
 from usage_platform.days import DAY, day_of, start_of
 from usage_platform.plan import find_first_day, inputs_by_day
-from usage_platform.sources import explain, to_hits
+from usage_platform.sources import explain
 from usage_platform.store import archive
 from usage_platform.store.base import Store
 from usage_platform.store.files import write_file
@@ -55,7 +55,7 @@ def judge_rejections(store: Store, state: State, now: datetime | None = None) ->
         rows = piece.read_numbered()
         reason = pl.col("reason") if part == UNDATED else pl.lit(TOO_EARLY)
         if part != UNDATED and part >= str(first_day):
-            rows = rows.filter(to_hits(rows, piece.reading, state.key)["tstamp"] > horizon)
+            rows = rows.filter(piece.hits(state.key, rows)["tstamp"] > horizon)
             reason = pl.lit(TOO_FAR_AHEAD)
         explained = explain(rows, piece.reading)
         batch.append(

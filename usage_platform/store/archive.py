@@ -13,7 +13,9 @@ from typing import Any
 import polars as pl
 from upath import UPath
 
-from usage_platform.errors import StoreError
+from usage_platform import sources
+from usage_platform.errors import PastLimitError, StoreError
+from usage_platform.sources.limits import Refusal
 from usage_platform.store.base import Store
 from usage_platform.store.files import remove_folder
 from usage_platform.store.state import Delivery, State
@@ -42,6 +44,14 @@ class Piece:
             # Intake reads only some columns of a large Parquet file, so this can be the first to know.
             trouble = f"{self.name} is damaged, or its copy {self.file} is. Deliver a sound file, and"
         raise StoreError(f"{trouble} take this one out: usage-platform withdraw {self.delivery}")
+
+    def hits(self, key: bytes, rows: pl.DataFrame | None = None) -> pl.DataFrame:
+        """Of `rows`, if the caller has read them already."""
+        try:
+            return sources.to_hits(self.read() if rows is None else rows, self.reading, key)
+        except Refusal as refusal:
+            # Intake does not open every text that holds JSON, so this can be the first to count its keys.
+            raise PastLimitError(f"Cannot read {self.name}: {refusal}", self.delivery) from None
 
     def read_numbered(self) -> pl.DataFrame:
         """With each row's number in its file, which a delivery that was copied whole does not store."""
