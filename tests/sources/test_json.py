@@ -59,6 +59,8 @@ def calls(monkeypatch):
         (r'"\"a\" \\ \/ \u00e9 \ud83d\ude00\n"', '"a" \\ / é 😀\n'),
         ('[1.0,{"a":"b"}]', '[1, {"a": "b"}]'),
         ('1,"v":2', "1"),
+        (r'[{"a\"b":1}]', r'[{"a\"b": 1}]'),
+        (r'[{"a\nb":1}]', r'[{"a\nb": 1}]'),
         ('[{"a":1,"a":2}]', '[{"a": 1, "a": 2}]'),
         (r'"cut \ud83d"', "cut ?"),
         (r'"\ude00 cut"', "? cut"),
@@ -97,11 +99,15 @@ def test_a_value_in_a_list_of_pairs_keeps_its_text(value, copies, others):
         ("ids", {"": ["a"]}, {"ids": '["a"]'}),
         ("properties", ["a"], {"properties": '["a"]'}),
         ("properties", [{"name": "a", "value": 1}], {"properties": '[{"name": "a", "value": 1}]'}),
-        ("properties", [{"value": 1}, {"key": "a", "value": 2}], {"a": "2"}),
+        ("properties", [{"key": "a", "value": 2}, {"value": 1}], {"a": "2", "properties": '[{"value": 1}]'}),
+        ("properties", [{"key": "a", "val": 1}], {"properties": '[{"key": "a", "val": 1}]'}),
+        ("properties", [{"key": "a", "value": 1, "type": "int"}, {"key": "b"}], {"a": "1"}),
         ("properties", [], {}),
         ("user_properties", [{"key": "plan", "value": "pro"}], {"user_properties_plan": "pro"}),
         ("event_params", [{"key": "a", "value": 2.0}], {"event_params_a": "2"}),
-        ("event_params", [{"key": "a", "value": {"b": 1}}], {"event_params_a": '{"b": 1}'}),
+        ("event_params", [{"key": "a", "value": {"int_value": None, "b": 1}}], {"event_params_a": "1"}),
+        ("event_params", [{"key": "a", "value": {"b": 1, "c": 2}}], {"event_params_a": '{"b": 1, "c": 2}'}),
+        ("event_params", [{"key": "a", "value": {"string_value": ["\\"]}}], {"event_params_a": r'["\\"]'}),
         ("event_params", [{"key": "a", "value": {"int_value": 1, "b": 2}}], {"event_params_a": "1"}),
         ("event_params", [{"key": "a", "value": {"set_timestamp_micros": 1}}], {}),
     ],
@@ -110,6 +116,15 @@ def test_a_value_in_a_list_of_pairs_keeps_its_text(value, copies, others):
 def test_no_value_is_lost_for_its_name(key, written, read, copies, others):
     hit = filled([line(json.dumps(written), key)] * copies + others)[0]
     assert {k.removeprefix("properties."): v for k, v in hit.items() if k.startswith("properties.")} == read
+
+
+@pytest.mark.parametrize(("copies", "others"), [(1, []), (1, ["oops"]), (MANY, []), (MANY, ["oops"])])
+def test_pairs_give_way_to_other_keys_of_their_name(copies, others):
+    pairs = '[{"key":"a","value":2}]'
+    hit = filled(
+        [line(f'{pairs},"properties.a":1,"ids":{pairs},"ids[]":[3]', "properties")] * copies + others
+    )[0]
+    assert [hit[name] for name in ("properties.a", "properties.a_2", "properties.ids")] == ["1", "2", "[3]"]
 
 
 def test_ga4_pairs_keep_to_the_quick_way(calls):

@@ -140,7 +140,8 @@ class Columns:
             numbers = rows.get_column(ROW, default=pl.int_range(1, self.height + 1, eager=True))
             raise limits.too_deep(f"line {numbers.filter(rows[JSON_LINE] == deep.args[0])[0]:,}") from None
         self.names.update(parsed.names)
-        for column in _filled(parsed.values):
+        # Where two values get one name, their order must not depend on the way of parsing.
+        for column in sorted(_filled(parsed.values), key=lambda column: column.dtype == pl.List):
             if _is_nested(column.name):
                 self._add(column.name, column)
             else:

@@ -7,7 +7,7 @@ from typing import Any
 
 # When polars writes a list as text, it shuffles the keys of a larger object, anew in each process,
 ORDERED_KEYS = 32
-# and it does not escape these.
+# and it does not escape these, nor anything in a key.
 _NEEDS_ESCAPE = re.compile(r"[\\\x00-\t\x0b\x0c\x0e-\x1f]")
 
 
@@ -49,7 +49,9 @@ def ungarbled(value: object) -> object:
 def _is_garbled(value: object) -> bool:
     if isinstance(value, dict):
         members = value.items()
-        return len(members) > ORDERED_KEYS or any(_is_garbled(list(member)) for member in members)
+        return len(members) > ORDERED_KEYS or any(
+            '"' in key or "\n" in key or "\r" in key or _is_garbled([key, item]) for key, item in members
+        )
     if isinstance(value, list):
         return any(map(_is_garbled, value))
     return isinstance(value, str) and bool(_NEEDS_ESCAPE.search(value))

@@ -19,7 +19,7 @@ IsWanted = Callable[[str], bool]
 PairsType = Callable[[str], DataType | None]
 
 # Sets a list of pairs apart from other values under the same key.
-PAIRS_SUFFIX = "[]"
+PAIRS_SUFFIX = "[{:}]"
 # Each cut searches the keys anew, so many cuts are slower than one parse.
 MOST_CUTS = 32
 # Each also has a fixed cost, which less text does not earn back.
@@ -30,6 +30,7 @@ _HALF_A_CHARACTER = r"\\u[dD][89abAB]..(?:[^\\]|\\[^u]|\\u[^dD]|\\u[dD][^c-fC-F]
 # Python writes these and DuckDB calls them valid, but polars stops at them.
 _NOT_FINITE = r"[:,\[]\s*(?:NaN|-?Infinity)\s*[,\]}]"
 _BACKSLASH = r"\\\\|\\u005[cC]"
+_QUOTE_IN_KEY = r'(?:\\"|\\u0022)(?:[^"\\]|\\.)*"\s*:'
 _PLAIN = r'^(?:"[^\\]*"|-?[0-9]{1,18}|true|false)$'
 
 
@@ -50,7 +51,7 @@ def parse(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Parsed:
         if usual is not None:
             is_odd = is_odd | _has_garbled_list(usual.values, lines)
             for column in usual.values.select(pl.selectors.list()):
-                is_odd = is_odd | json_pairs.may_be_other_lists(column)
+                is_odd = is_odd | json_pairs.may_hold_others(column)
             if not is_odd.any():
                 return usual
             return _merged(usual, _parse_each(lines.filter(is_odd), is_wanted, pairs), is_odd)
@@ -76,8 +77,6 @@ def _parse_together(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> 
         limits.check_columns_early(len(shape.names))
         schema = shape.as_text(is_wanted)
         lists = {name: schema[name] for name in shape.pair_keys if name in schema}
-        if not all(json_pairs.fits(shape.schema[name], pairs(name)) for name in lists):
-            return None
         is_large = lines.str.len_bytes().cast(pl.Int64).sum() >= LEAST_CUT_BYTES
         if shape.is_exact and is_large and 0 < len(list(_paths(schema))) <= MOST_CUTS:
             values = _cut(lines, schema, lists)
@@ -90,7 +89,8 @@ def _parse_together(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> 
         typed = values.with_columns(values[name].str.json_decode(pairs(name)) for name in lists)
     except pl.exceptions.PolarsError:
         return None
-    return Parsed(typed, shape.names)
+    is_whole = all(json_pairs.are_whole(typed[name], shape.schema[name]) for name in lists)
+    return Parsed(typed, shape.names) if is_whole else None
 
 
 def _read(content: bytes, schema: Mapping[str, DataType], ignore_errors: bool = False) -> pl.DataFrame:
@@ -158,7 +158,8 @@ def _has_garbled_list(values: pl.DataFrame, lines: pl.Series) -> pl.Series:
             lists = only(texts, is_list)
             # The backslash before a quote is right.
             has_backslash = only(lines, lists.str.contains("\\", literal=True)).str.contains(_BACKSLASH)
-            found = found | (has_backslash | lists.str.contains(r"[\x00-\x1f]")).fill_null(False)
+            has_quote = only(lines, lists.str.contains("{", literal=True)).str.contains(_QUOTE_IN_KEY)
+            found = found | (has_backslash | has_quote | lists.str.contains(r"[\x00-\x1f]")).fill_null(False)
             is_long = is_long | (lists.str.count_matches('": ', literal=True) > ORDERED_KEYS).fill_null(False)
     if not is_long.any():
         return found
@@ -178,12 +179,11 @@ def _parse_each(lines: pl.Series, is_wanted: IsWanted, pairs: PairsType) -> Pars
     for line in lines:
         flat, fault = json_objects.flat_object(line)
         for name in [name for name, item in flat.items() if isinstance(item, list)]:
-            if (dtype := pairs(name)) and (fitted := json_pairs.fitted(flat[name], dtype)) is not None:
-                del flat[name]
-                flat[name + PAIRS_SUFFIX] = fitted
+            if dtype := pairs(name):
+                flat[name + PAIRS_SUFFIX], others = json_pairs.set_apart(flat[name], dtype)
+                flat[name] = others or None
                 schema[name + PAIRS_SUFFIX] = dtype
-            else:
-                flat[name] = json_objects.ungarbled(flat[name])
+            flat[name] = json_objects.ungarbled(flat[name])
         schema.update((name, pl.String) for name in flat if name not in schema)
         flat_lines.append(json.dumps(flat, ensure_ascii=False))
         faults.append(fault)
