@@ -50,9 +50,10 @@ def redo(store: Store, since: date, notify: Notify) -> None:
 def reset(store: Store, notify: Notify) -> None:
     with store.lock(notify):
         state = store.read_state()
-        for key in state.deliveries:
-            # A newer release may read a forgotten id where an older one did not.
-            state.deliveries[key] = erase(store, state, key, _read_anew(store, state, key, notify))
+        for key, delivery in state.deliveries.items():
+            anew = _read_anew(store, state, key, notify)
+            # Splitting again erases too. A newer release may read a forgotten id where an older one did not.
+            state.deliveries[key] = erase(store, state, key, delivery) if anew is delivery else anew
         state.timezone = store.config.timezone
         state.unrecorded |= state.days.keys()
         state.days, state.aged_before = {}, None

@@ -35,7 +35,7 @@ def judge_rejections(store: Store, state: State, now: datetime | None = None) ->
     verdict = fingerprint(
         [(d.folder, part, part < str(first_day)) for _, d, part in suspects],
         is_moving and now,
-        _REASON_WITH_VALUE,
+        _REASON_WITH_VALUE,  # stored counts that were grouped another way are made anew
     )
     if (verdict if suspects else "") == state.rejections.fingerprint:
         return

@@ -8,7 +8,7 @@ import polars as pl
 from usage_platform.sources.columns import key
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import MALFORMED, ROW, UNNAMED
-from usage_platform.sources.values import plain
+from usage_platform.sources.values import nulls, plain
 
 
 def check_for_another(undated: pl.DataFrame, header: Sequence[str]) -> None:
@@ -21,9 +21,7 @@ def check_for_another(undated: pl.DataFrame, header: Sequence[str]) -> None:
                 _compare(number, cells[len(keys) :], keys[1:], keys)
         return
     present = [undated.get_column(name, default=None) for name in header]
-    columns = [
-        pl.Series([None] * undated.height, dtype=pl.String) if c is None else plain(c) for c in present
-    ]
+    columns = [nulls(undated.height) if column is None else plain(column) for column in present]
     names = {cell for column in columns for cell in column.drop_nulls().unique() if key(cell) in keys}
     if names:
         for number, *cells in zip(undated[ROW], *columns, strict=True):

@@ -54,6 +54,8 @@ def _typed(value: object) -> dict[str, object]:
     """A type that GA4 does not have counts too, if no other is filled."""
     if isinstance(value, dict):
         filled = {name: value[name] for name in value if name != SET_AT and value[name] not in (None, "")}
-        known = [filled[name] for name in _TYPED_VALUE if name in filled]
-        value = next(iter(known or filled.values()), None) if known or len(filled) < 2 else value
+        if known := [name for name in _TYPED_VALUE if name in filled]:
+            value = filled[known[0]]
+        elif len(filled) <= 1:
+            value = next(iter(filled.values()), None)
     return {"string_value": json_objects.ungarbled(value)}
