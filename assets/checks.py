@@ -7,15 +7,15 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from usage_platform import status
-from usage_platform.build.staging import DAU_MATCHES, ROWS_ARE_CONSERVED
-from usage_platform.build.stretch import Stretch
 from usage_platform.config import Config
-from usage_platform.days import day_of, describe_days
-from usage_platform.errors import AuditError
-from usage_platform.intake.receive import Receipt
-from usage_platform.names import Names
-from usage_platform.plan import Plan, make_plan
+from usage_platform.core.days import day_of, describe_days
+from usage_platform.core.errors import AuditError
+from usage_platform.deliveries.intake import Receipt
+from usage_platform.orchestration.names import Names
+from usage_platform.pipeline import status
+from usage_platform.pipeline.plan import Plan, make_plan
+from usage_platform.pipeline.staging import DAU_MATCHES, ROWS_ARE_CONSERVED
+from usage_platform.pipeline.stretch import Stretch
 from usage_platform.store.state import State
 from usage_platform.tables.id_links import over_limit
 
@@ -126,7 +126,7 @@ def of_stretch(names: Names, tables: Sequence[str], stretch: Stretch) -> list[dg
         {"day": str(day), "hits": hits, "usual": usual}
         for day, (hits, usual) in status.unusual_days(plan, days).items()
     ]
-    links = stretch.staged.over_limit or [over_limit(stretch.store.scan("id_links", days)).collect()]
+    links = stretch.staged.over_limit or [over_limit(stretch.store.tables.scan("id_links", days)).collect()]
     crowded = [
         {"field": field, "id": stretch.state.pseudonym(value)}
         for field, value in pl.concat(links).unique().sort("field", "value").rows()

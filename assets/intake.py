@@ -5,14 +5,14 @@ from typing import Any
 
 import dagster as dg
 
-from usage_platform import alerts
-from usage_platform.build.stretch import age_hits
 from usage_platform.config import Config
-from usage_platform.intake.receive import Receipt, take_in
-from usage_platform.names import Names
+from usage_platform.deliveries.intake import Receipt, take_in
+from usage_platform.orchestration import alerts
+from usage_platform.orchestration.names import Names
+from usage_platform.pipeline.stretch import age_hits
 from usage_platform.resources.failures import PlainFailures
-from usage_platform.store.base import SHORT_TERM_DAYS
 from usage_platform.store.state import State
+from usage_platform.store.tables import SHORT_TERM_DAYS
 from usage_platform.tables.hits import HITS
 from usage_platform.tables.rejected import REJECTED
 
@@ -59,7 +59,7 @@ def intake_assets(config: Config, names: Names) -> dg.AssetsDefinition:
         store = getattr(context.resources, names.writer).store
         with PlainFailures():
             receipt = take_in(store, context.log.info, settle_seconds=config.settle_seconds)
-            state = store.read_state()
+            state = store.state.read()
         alerts.of_unreadable(store.config, receipt.unreadable)
         figures = {intake: metadata.of_receipt(receipt), rejected: metadata.of_rejections(state)}
         for key in (intake, rejected):

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 import dagster as dg
 
-from usage_platform.names import Names
+from usage_platform.orchestration.names import Names
 
 # On the job's runs. Another code location may have a job of the same name.
 JOB_TAG = "usage_platform/job"

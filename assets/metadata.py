@@ -7,10 +7,11 @@ from typing import Any
 import dagster as dg
 import polars as pl
 
-from usage_platform.build.stretch import Stretch
 from usage_platform.config import Config
-from usage_platform.intake.receive import Receipt
-from usage_platform.store.state import DayRecord, State
+from usage_platform.deliveries.intake import Receipt
+from usage_platform.pipeline.stretch import Stretch
+from usage_platform.store.day_records import DayRecord
+from usage_platform.store.state import State
 from usage_platform.tables.spec import Table
 
 Metadata = dict[str, Any]

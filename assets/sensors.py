@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from usage_platform import alerts, sensing
 from usage_platform.config import Config
-from usage_platform.errors import ConfigError, UsagePlatformError
-from usage_platform.names import HEARTBEAT_TAG, RETRY_TAG, SETTINGS_TAG, WORK_TAG, Names
-from usage_platform.plan import make_plan
-from usage_platform.store.base import open_store
-from usage_platform.store.state import fingerprint
+from usage_platform.core.errors import ConfigError, UsagePlatformError
+from usage_platform.core.fingerprints import fingerprint
+from usage_platform.orchestration import alerts, sensing
+from usage_platform.orchestration.names import HEARTBEAT_TAG, RETRY_TAG, SETTINGS_TAG, WORK_TAG, Names
+from usage_platform.pipeline.plan import make_plan
+from usage_platform.store import open_store
 
 from . import checks
 from .failures import alert_once
@@ -57,7 +57,7 @@ def update_sensor(
             dg.RunsFilter(job_name=names.job, tags={JOB_TAG: names.job}, statuses=_FINISHED),
             limit=sensing.REMEMBERED_ATTEMPTS,
         )
-        state = store.read_state()
+        state = store.state.read()
         plan = make_plan(store, state, now)
         work = sensing.find_work(store, state, plan, now, settle_seconds)
         attempts = [_as_attempt(record) for record in finished]

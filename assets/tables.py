@@ -6,15 +6,14 @@ from typing import Any
 
 import dagster as dg
 
-from usage_platform.build.stretch import Stretch, age_hits
 from usage_platform.config import Config
-from usage_platform.config.dates import resolve_day
-from usage_platform.days import DAY, day_of, describe_days
-from usage_platform.errors import AuditError
-from usage_platform.names import CATCH_UP_TAG, Names
+from usage_platform.core.dates import resolve_day
+from usage_platform.core.days import DAY, day_of, describe_days
+from usage_platform.core.errors import AuditError
+from usage_platform.orchestration.names import CATCH_UP_TAG, Names
+from usage_platform.pipeline.stretch import Stretch, age_hits
 from usage_platform.resources.failures import PlainFailures
-from usage_platform.store import archive
-from usage_platform.store.base import DAILY_TABLES
+from usage_platform.store.tables import DAILY_TABLES
 from usage_platform.tables.catalog import TABLES
 
 from . import checks, metadata
@@ -90,7 +89,7 @@ def table_assets(
                 yield from checks.report(context, [checks.of_failure(names, error)])
                 raise
             if is_only_checking:
-                archive.sweep(store, stretch.state)
+                store.clear_staging()
             else:
                 yield from _publish(context, names, stretch, requested)
                 if moved := age_hits(store):

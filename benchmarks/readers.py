@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 import duckdb
 import polars as pl
 
-from usage_platform.config.models import Source
-from usage_platform.hit import flatten
+from usage_platform.config.source import Source
+from usage_platform.core.hit import flatten
 from usage_platform.sources import split_file, to_hits
 from usage_platform.sources.formats.snowplow import TSV_COLUMNS
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from tests.ui.support import Ui, eventually, running_ui
-from usage_platform.days import days_between
+from usage_platform.core.days import days_between
 
 TABLES = "raw_hits hits trash user_history sessions profiles clients_daily clients_last_seen retention"
 SENSORS = (

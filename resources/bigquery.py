@@ -12,22 +12,24 @@ import dagster as dg
 from dagster_gcp import BigQueryIOManager
 from upath import UPath
 
-from usage_platform.store.bigquery import BigQueryStore
+from usage_platform.store import Store
+from usage_platform.store.bigquery.tables import BigQueryTables
 
 from .io_manager import TableIOManager
 
 
 class _DatasetIOManager(TableIOManager):
-    def __init__(self, store: BigQueryStore) -> None:
+    def __init__(self, store: Store) -> None:
         super().__init__(store)
-        self._dataset = store.dataset
+        assert isinstance(store.tables, BigQueryTables)
+        self._dataset = store.tables.dataset
 
     def handle_output(self, context: dg.OutputContext, obj: Mapping[date, UPath] | None) -> None:
         super().handle_output(context, obj)
         context.add_output_metadata({"dagster/table_name": self._dataset.path(context.asset_key.path[-1])})
 
 
-def bigquery_io_manager(store: BigQueryStore) -> BigQueryIOManager:
+def bigquery_io_manager(store: Store) -> BigQueryIOManager:
     """It shares the store, and so the lock, with the assets' writer."""
 
     class AtomicBigQueryIOManager(BigQueryIOManager):
@@ -40,4 +42,7 @@ def bigquery_io_manager(store: BigQueryStore) -> BigQueryIOManager:
         def create_io_manager(self, context: dg.InitResourceContext) -> Any:
             return _DatasetIOManager(store)
 
-    return AtomicBigQueryIOManager(project=store.dataset.client.project, dataset=store.config.load.dataset_id)
+    assert isinstance(store.tables, BigQueryTables)
+    return AtomicBigQueryIOManager(
+        project=store.tables.dataset.client.project, dataset=store.config.load.dataset_id
+    )

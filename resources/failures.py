@@ -8,7 +8,7 @@ from types import TracebackType
 import dagster as dg
 import polars as pl
 
-from usage_platform.errors import UsagePlatformError
+from usage_platform.core.errors import UsagePlatformError
 
 _FROM_THE_FIRST_QUOTE = re.compile(r"""["'`\[{\n].*""", re.DOTALL)
 

@@ -7,8 +7,9 @@ import dagster as dg
 import polars as pl
 from upath import UPath
 
-from usage_platform.build.raw import scan_raw_hits
-from usage_platform.store.base import Store, Transfer
+from usage_platform.pipeline.raw import scan_raw_hits
+from usage_platform.store import Store
+from usage_platform.store.tables import Transfer
 
 from .failures import PlainFailures
 
@@ -23,7 +24,7 @@ class TableIOManager(dg.IOManager):
         """Dagster only hands over selected assets, but a run publishes every table of its days."""
         # Dagster calls `handle_output` outside the asset's own `with`.
         with PlainFailures():
-            transfer = self._store.publish(table, staged) if staged else Transfer()
+            transfer = self._store.tables.publish(table, staged) if staged else Transfer()
         self.last_cost = {"bytes written by the run": transfer.bytes_written}
         # Only BigQuery meters reads.
         if self._store.config.store.type == "bigquery":
@@ -42,4 +43,4 @@ class TableIOManager(dg.IOManager):
         if table == "raw_hits":
             return scan_raw_hits(self._store, days)
         # A day of hits is the same partition wherever age has put it.
-        return self._store.scan("hits_all" if table == "hits" else table, days)
+        return self._store.tables.scan("hits_all" if table == "hits" else table, days)

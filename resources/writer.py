@@ -9,9 +9,9 @@ from datetime import UTC, date, datetime
 import dagster as dg
 from sqlalchemy.exc import SQLAlchemyError
 
-from usage_platform.names import HEARTBEAT_TAG
-from usage_platform.sensing import HEARTBEAT_SECONDS
-from usage_platform.store.base import Store
+from usage_platform.orchestration.names import HEARTBEAT_TAG
+from usage_platform.orchestration.sensing import HEARTBEAT_SECONDS
+from usage_platform.store import Store
 
 
 @dataclass

@@ -10,13 +10,13 @@ import pytest
 import yaml
 from polars.testing import assert_frame_equal
 
-from usage_platform.build.raw import scan_raw_hits
-from usage_platform.build.stretch import Stretch, age_hits
 from usage_platform.config import load_config
-from usage_platform.hit import flatten
-from usage_platform.intake.receive import take_in
-from usage_platform.plan import make_plan
-from usage_platform.store.base import open_store
+from usage_platform.core.hit import flatten
+from usage_platform.deliveries.intake import take_in
+from usage_platform.pipeline.plan import make_plan
+from usage_platform.pipeline.raw import scan_raw_hits
+from usage_platform.pipeline.stretch import Stretch, age_hits
+from usage_platform.store import open_store
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared_data = pytest.mark.skipif(not SHARED.exists(), reason="the public data sets are not here")
@@ -83,17 +83,19 @@ class Project:
             staged = stretch.stage("test", lambda day: None)
             stretch.open()
             for table, folders in staged.folders.items():
-                self.store.publish(table, folders)
+                self.store.tables.publish(table, folders)
             stretch.close()
             age_hits(self.store)
         return stretch.days
 
     def plan(self):
-        return make_plan(self.store, self.store.read_state())
+        return make_plan(self.store, self.store.state.read())
 
     def table(self, name):
         """Flat, with dotted column names."""
-        return flatten(scan_raw_hits(self.store) if name == "raw_hits" else self.store.scan(name)).collect()
+        return flatten(
+            scan_raw_hits(self.store) if name == "raw_hits" else self.store.tables.scan(name)
+        ).collect()
 
 
 def assert_same_tables(left, right, tables=DERIVED):

@@ -17,7 +17,7 @@ from usage_platform.analysis.statement import TABLE_NAMES, check_query
 from usage_platform.cli import app
 from usage_platform.cli.output import write_frame
 from usage_platform.config import parse_config
-from usage_platform.errors import StoreError, UsageError
+from usage_platform.core.errors import StoreError, UsageError
 
 LOAD = {"table_id": "hits3_1", "stitching": [{"key": "email"}], "ids": ["email", "order"]}
 
@@ -185,9 +185,9 @@ def test_the_command_warns_of_stale_days(tmp_path):
     project = Project(tmp_path)
     project.run(hit("a", 1), hit("a", 2))
     assert command(project, "SELECT 1").stderr == ""
-    state = project.store.read_state()
+    state = project.store.state.read()
     state.mark_stale(at(2).date())
-    project.store.write_state(state)
+    project.store.state.write(state)
     assert "Stale or not built: 2026-03-03" in command(project, "SELECT 1").stderr
 
 
@@ -381,7 +381,7 @@ def test_the_format_follows_the_ending_of_the_output(project, tmp_path):
 def test_the_output_may_not_lie_in_the_store(project):
     result = command(project, "SELECT 1", "--output", f"{project.config.store.path}/state.json")
     assert "lies in the store" in str(result.exception)
-    assert project.store.read_state().days
+    assert project.store.state.read().days
 
 
 def test_the_command_says_when_nothing_is_built(tmp_path):

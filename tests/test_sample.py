@@ -8,7 +8,7 @@ from tests.support import SHARED, Project, needs_shared_data
 from usage_platform.analysis.sql import query
 from usage_platform.config import load_config
 from usage_platform.sample import sample_hits, write_sample
-from usage_platform.store.base import open_store
+from usage_platform.store import open_store
 
 LAST_DAY = date(2026, 5, 10)
 DAY = pl.col("tstamp").dt.date().alias("day")

@@ -13,13 +13,13 @@ from usage_platform.assets.jobs import update_job
 from usage_platform.assets.sensors import failure_sensor, update_sensor
 from usage_platform.assets.tables import daily_partitions, table_assets
 from usage_platform.config import Config, load_config
-from usage_platform.days import day_of
-from usage_platform.names import RELOADED_VARIABLE, Names
-from usage_platform.plan import find_first_day, inputs_by_day, make_plan
+from usage_platform.core.days import day_of
+from usage_platform.orchestration.names import RELOADED_VARIABLE, Names
+from usage_platform.orchestration.sensing import SETTLE_SECONDS
+from usage_platform.pipeline.plan import find_first_day, inputs_by_day, make_plan
 from usage_platform.resources.io_manager import TableIOManager
 from usage_platform.resources.writer import store_writer
-from usage_platform.sensing import SETTLE_SECONDS
-from usage_platform.store.base import Store, open_store
+from usage_platform.store import Store, open_store
 
 __all__ = ["build_definitions", "defs", "intake_events"]
 
@@ -44,14 +44,14 @@ def build_definitions(
     loaded = read_config()
     names, store = Names(prefix), open_store(loaded)
     today = day_of(datetime.now(UTC), loaded.timezone)
-    state = store.read_state()
+    state = store.state.read()
     # Dagster calls a backfill failed if it names days past the tables' end. `ui` can spare users those
     # days, because it reloads the definitions as the end moves.
     days = make_plan(store, state).days if os.environ.get(RELOADED_VARIABLE) else []
     first_day = find_first_day(loaded, inputs_by_day(state), today)
     partitions = daily_partitions(loaded, first_day, max(days, default=None))
     updated = [intake_assets(loaded, names), table_assets(loaded, names, partitions)]
-    assets = [*updated, *([longterm_asset(loaded, names)] if store.has_longterm else [])]
+    assets = [*updated, *([longterm_asset(loaded, names)] if store.tables.has_longterm else [])]
     keys = {key for each in assets for key in each.keys}
     return dg.Definitions(
         assets=assets,

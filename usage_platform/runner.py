@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from usage_platform import alerts, corrections
 from usage_platform.config import Config, load_config
-from usage_platform.intake.receive import Receipt, take_in
-from usage_platform.plan import Plan, make_plan, require_plausible_span
-from usage_platform.store.base import Store, open_store
+from usage_platform.deliveries import corrections
+from usage_platform.deliveries.intake import Receipt, take_in
+from usage_platform.orchestration import alerts
+from usage_platform.pipeline.plan import Plan, make_plan, require_plausible_span
+from usage_platform.store import Store, open_store
 from usage_platform.store.state import State
 
 
@@ -43,7 +44,7 @@ def run(config: Config | None = None, paths: Sequence[str] = (), progress: Progr
         store = open_store(config)
         block = config.deduplicate
         # Intake refuses a changed time zone, which a reset is there to apply.
-        if block and block.type == "reset" and store.read_state().timezone not in (None, config.timezone):
+        if block and block.type == "reset" and store.state.read().timezone not in (None, config.timezone):
             corrections.deduplicate(store, block, progress.note)
         receipt = take_in(store, progress.note, paths)
         alerts.of_unreadable(config, receipt.unreadable)
@@ -54,18 +55,18 @@ def run(config: Config | None = None, paths: Sequence[str] = (), progress: Progr
 
 def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -> Outcome:
     """Builds every stale day through Dagster, which is only loaded if there is something to do."""
-    receipt, before = receipt or Receipt(), store.read_state()
+    receipt, before = receipt or Receipt(), store.state.read()
     state, plan = before, make_plan(store, before)
     require_plausible_span(store.config, plan)
     if plan.has_work:
-        from usage_platform import launch
+        from usage_platform.orchestration import launch
 
         progress.planned(len(plan.stale))
         with launch.open_instance(store.config) as instance:
             launch.record_intake(instance, store.config, state, receipt)
             while plan.has_work:
                 launch.build_stretch(instance, store.config, plan.next_stretch(), progress.computed)
-                state = store.read_state()
+                state = store.state.read()
                 plan = make_plan(store, state)
     built = [day for day in plan.fresh if state.days[day] != before.days.get(day)]
     return Outcome(receipt, built, state, plan)

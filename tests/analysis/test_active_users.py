@@ -4,7 +4,7 @@ from polars.testing import assert_frame_equal
 
 from tests.analysis.reference import DAY, FIRST, LAST
 from usage_platform.analysis import active_users
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 COUNTS = ("dau", "wau", "mau", "new", "returning", "resurrected", "dormant")
 USAGES = {

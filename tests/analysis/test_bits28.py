@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import SHARED, needs_shared_data
 from usage_platform.analysis import bits28
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 
 def call(function, first, *rest):

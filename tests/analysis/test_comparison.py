@@ -11,7 +11,7 @@ from tests.support import Project, hit
 from usage_platform.analysis import compare
 from usage_platform.analysis.cohorts import IS_NEW
 from usage_platform.analysis.comparison import differences, pooled
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from tests.support import Project
-from usage_platform.config.dates import resolve_day
+from usage_platform.core.dates import resolve_day
 from usage_platform.sample import SETTINGS, write_sample
 
 COOKBOOK = Path(__file__).parents[2] / "docs" / "cookbook.md"

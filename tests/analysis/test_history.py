@@ -5,13 +5,13 @@ import pytest
 from tests.support import Project, at, hit
 from usage_platform.analysis import active_users, retention, write_report
 from usage_platform.analysis.history import read_history
-from usage_platform.errors import StoreError, UsageError
+from usage_platform.core.errors import StoreError, UsageError
 
 
 def mark_stale(project, day):
-    state = project.store.read_state()
+    state = project.store.state.read()
     state.mark_stale(at(day).date())
-    project.store.write_state(state)
+    project.store.state.write(state)
 
 
 def test_stale_days_are_left_out_and_named(young, command):
@@ -32,7 +32,7 @@ def test_a_rebuild_during_the_reading_is_noticed(young):
 
 
 def test_a_damaged_file_is_an_error_and_no_traceback(young):
-    Path(young.store.files("clients_daily")[at(2).date()][0]).write_bytes(b"PAR1 cut off")
+    Path(young.store.tables.files("clients_daily")[at(2).date()][0]).write_bytes(b"PAR1 cut off")
     with pytest.raises(StoreError, match="cannot read a table"):
         active_users(config=young.config)
 

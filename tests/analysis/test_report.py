@@ -7,7 +7,7 @@ import pytest
 from tests.analysis.reference import LAST
 from tests.support import Project, hit
 from usage_platform.analysis import active_users, retention, write_report
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 
 @pytest.fixture(scope="module")

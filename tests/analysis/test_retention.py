@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 from tests.analysis import reference as plain
 from tests.analysis.reference import DAY, FIRST, HOSTILE, LAST
 from usage_platform.analysis import retention
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 WEEKS = {n: (n, n) for n in range(1, 7)}
 PERIODS = [

@@ -10,11 +10,11 @@ import sqlglot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from usage_platform.analysis.dialect import DEFINITIONS, to_duckdb
-from usage_platform.config.conditions import compile_condition
-from usage_platform.config.functions import NAMES
-from usage_platform.errors import UsageError
-from usage_platform.hit import nest
+from usage_platform.core.errors import UsageError
+from usage_platform.core.hit import nest
+from usage_platform.sql.conditions import compile_condition
+from usage_platform.sql.dialect import DEFINITIONS, to_duckdb
+from usage_platform.sql.functions import NAMES
 
 ROWS = pl.DataFrame(
     {

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from usage_platform.config.dates import WEEKDAYS, resolve, resolve_day
-from usage_platform.errors import UsageError
+from usage_platform.core.dates import WEEKDAYS, resolve, resolve_day
+from usage_platform.core.errors import UsageError
 
 # A Tuesday, two days after Amsterdam's clocks went forward.
 NOW = datetime(2026, 3, 31, 8, 45, tzinfo=UTC)

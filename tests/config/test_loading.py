@@ -10,8 +10,8 @@ import yaml
 from tests.support import SHARED, needs_shared_data
 from usage_platform.config import Config, load_config, parse_config
 from usage_platform.config.checks import BUILT_IN_COLUMNS
-from usage_platform.config.functions import NAMES
-from usage_platform.errors import ConfigError
+from usage_platform.core.errors import ConfigError
+from usage_platform.sql.functions import NAMES
 from usage_platform.tables.catalog import TABLES
 
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from usage_platform.config import parse_config, rules
-from usage_platform.hit import with_fields
+from usage_platform.core.hit import with_fields
 
 HITS = pl.DataFrame(
     {

@@ -6,7 +6,7 @@ import polars as pl
 
 from tests import reference
 from tests.support import DAY_ONE, at
-from usage_platform.status import make_ledger
+from usage_platform.pipeline.status import make_ledger
 
 ATTRIBUTION = ("source", "medium", "campaign", "channel_group")
 
@@ -45,10 +45,10 @@ def assert_like_reference(project, files, rules):
 def ledger_of(project):
     """The ledger, once it is seen to add up and to agree with the tables."""
     plan = project.plan()
-    ledger = make_ledger(project.store.read_state(), plan)
+    ledger = make_ledger(project.store.state.read(), plan)
 
     def length(table):
-        return project.store.scan(table, plan.fresh).select(pl.len()).collect().item()
+        return project.store.tables.scan(table, plan.fresh).select(pl.len()).collect().item()
 
     assert (ledger.hits, ledger.trash, ledger.rejected) == tuple(
         map(length, ("hits_all", "trash", "rejected"))

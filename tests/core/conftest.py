@@ -46,7 +46,7 @@ def cli(real_cli, project, monkeypatch):
     catch_up = runner.catch_up
 
     def build_first(store, *rest):
-        before = store.read_state()
+        before = store.state.read()
         while project.plan().has_work:
             project.build()
         outcome = catch_up(store, *rest)

@@ -8,17 +8,19 @@ import pytest
 
 from tests.core.checks import ledger_of
 from tests.support import Project
-from usage_platform.hit import flatten
-from usage_platform.store.base import DAILY_TABLES
+from usage_platform.core.hit import flatten
 from usage_platform.store.files import scan_files
+from usage_platform.store.tables import DAILY_TABLES
 
 STORED = ["hits_all" if table == "hits" else table for table in DAILY_TABLES if table != "raw_hits"]
 
 
 def in_view(project):
     """What a reader finds, by table and day: the rows in any order, without their run."""
-    files = {(table, day): parts for table in STORED for day, parts in project.store.files(table).items()}
-    if rejected := project.store.rejected_files():
+    files = {
+        (table, day): parts for table in STORED for day, parts in project.store.tables.files(table).items()
+    }
+    if rejected := project.store.tables.rejected_files():
         files["rejected", None] = rejected
     return {
         place: sorted(
@@ -40,7 +42,7 @@ def assert_mended(project, after):
     """For a project that has been run again."""
     assert in_view(project) == after
     ledger_of(project)
-    warehouse, state = project.folder / "warehouse", project.store.read_state()
+    warehouse, state = project.folder / "warehouse", project.store.state.read()
     assert [*warehouse.glob("staging/*"), *warehouse.glob("replaced/*")] == []
     assert {folder.name for folder in warehouse.glob("archive/*")} == {
         delivery.folder for delivery in state.deliveries.values()

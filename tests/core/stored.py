@@ -14,7 +14,7 @@ import polars as pl
 
 from tests.reference import Key, Rules
 from tests.support import Project, at, hit
-from usage_platform import corrections, forgetting
+from usage_platform.deliveries import corrections, forgetting
 from usage_platform.store.state import FORMAT_VERSION
 
 FOLDER = Path(__file__).with_name("stores")
@@ -50,7 +50,7 @@ def write(folder):
     wrong = project.deliver(WITHDRAWN)
     pl.DataFrame(AS_CSV).write_csv(folder / "inbox" / "hits.csv")
     project.run()
-    found = corrections.find_deliveries(project.config, project.store.read_state(), [str(wrong)])
+    found = corrections.find_deliveries(project.config, project.store.state.read(), [str(wrong)])
     corrections.withdraw(project.store, found, print)
     forgetting.forget(project.store, forgetting.find_person(project.store, ["forgotten"], []), print)
     project.run()

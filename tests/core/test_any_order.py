@@ -17,9 +17,9 @@ from tests.core.checks import assert_like_reference, ledger_of
 from tests.core.scenarios import deal, draw_hits, draw_settings
 from tests.reference import DAY
 from tests.support import Project, assert_same_tables
-from usage_platform import corrections, plan
-from usage_platform.build import clients, desk, overlap, staging
-from usage_platform.intake.receive import take_in
+from usage_platform.deliveries import corrections
+from usage_platform.deliveries.intake import take_in
+from usage_platform.pipeline import clients, desk, overlap, plan, staging
 from usage_platform.store import archive
 
 EFFORT = int(os.environ.get("USAGE_PLATFORM_EFFORT", "1"))
@@ -114,7 +114,7 @@ def _import_wrongly(project, rng, file):
     chosen = rng.sample(file, min(6, len(file)))
     wrong = project.deliver(*(hit | {"tstamp": hit["tstamp"] + shift} for hit in chosen))
     project.run()
-    found = corrections.find_deliveries(project.config, project.store.read_state(), [str(wrong)])
+    found = corrections.find_deliveries(project.config, project.store.state.read(), [str(wrong)])
     corrections.withdraw(project.store, found, print)
     if rng.random() < 0.5:
         project.build([rng.choice(project.plan().days)])

@@ -7,10 +7,10 @@ import pytest
 
 from tests.core.checks import contents, day, rows
 from tests.support import Project, hit
-from usage_platform.build.audit import audit
-from usage_platform.build.desk import Desk
-from usage_platform.errors import AuditError
-from usage_platform.store.base import DAILY_TABLES
+from usage_platform.core.errors import AuditError
+from usage_platform.pipeline.audit import audit
+from usage_platform.pipeline.desk import Desk
+from usage_platform.store.tables import DAILY_TABLES
 from usage_platform.tables.catalog import TABLES
 
 SETTINGS = {"load": {"stitching": [{"key": "email"}], "ids": ["email"]}}

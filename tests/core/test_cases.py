@@ -8,7 +8,7 @@ import pytest
 
 from tests.core.checks import day, ledger_of, rows
 from tests.support import Project, assert_same_tables, at, hit
-from usage_platform.intake.receive import take_in
+from usage_platform.deliveries.intake import take_in
 
 STITCHING = {"stitching": [{"key": "email"}, {"key": "account"}], "ids": ["email"]}
 CAMPAIGN = "https://shop.test/?utm_source=mail&utm_medium=email&utm_campaign="

@@ -8,7 +8,7 @@ import pytest
 
 from tests.core.checks import contents, day, ledger_of, rows
 from tests.support import Project, assert_same_tables, hit
-from usage_platform.intake.receive import take_in
+from usage_platform.deliveries.intake import take_in
 
 NO_XX = [{"type": "filter", "field": "country", "values": ["XX"]}]
 TWO_SOURCES = [

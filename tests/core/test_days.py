@@ -10,11 +10,11 @@ import pytest
 from tests.core.checks import day, ledger_of, rows
 from tests.support import Project, assert_same_tables, at, hit
 from usage_platform.config import Config
-from usage_platform.days import DAY
-from usage_platform.errors import ConfigError
-from usage_platform.intake.rejections import judge_rejections
-from usage_platform.plan import find_first_day, make_plan
-from usage_platform.status import quiet_sources, unusual_days
+from usage_platform.core.days import DAY
+from usage_platform.core.errors import ConfigError
+from usage_platform.deliveries.rejections import judge_rejections
+from usage_platform.pipeline.plan import find_first_day, make_plan
+from usage_platform.pipeline.status import quiet_sources, unusual_days
 from usage_platform.store.state import TOO_EARLY, TOO_FAR_AHEAD
 
 
@@ -74,7 +74,7 @@ def test_rows_without_a_day_are_rejected_and_the_rest_built(project):
 def test_a_row_ahead_of_the_clock_is_judged_anew(project):
     project.run(ago(hours=-49))
     assert ledger_of(project).rejected == 1
-    judge_rejections(project.store, project.store.read_state(), now=datetime.now(UTC) + timedelta(hours=26))
+    judge_rejections(project.store, project.store.state.read(), now=datetime.now(UTC) + timedelta(hours=26))
     assert (ledger_of(project).rejected, ledger_of(project).unfinished) == (0, 1)
 
 
@@ -102,7 +102,7 @@ def test_a_day_becomes_stale_when_it_is_over(project, midday_zone):
     project.configure(timezone=midday_zone)
     project.run(ago(minutes=1))
     assert not project.plan().has_work
-    assert len(make_plan(project.store, project.store.read_state(), datetime.now(UTC) + DAY).stale) == 1
+    assert len(make_plan(project.store, project.store.state.read(), datetime.now(UTC) + DAY).stale) == 1
 
 
 def test_hits_before_start_date_wait_for_a_redo(project, cli):
@@ -213,7 +213,7 @@ def test_an_odd_volume_and_a_quiet_source_are_noticed(project):
     project.configure(task={"end_date": str(day(2))})
     project.run(*[hit("a", 1)] * 100, *[hit("a", 8)] * 30, *[hit("a", 9)] * 400)
     assert unusual_days(project.plan(), [day(1), day(8), day(9)]) == {day(8): (30, 100)}
-    state, name = project.store.read_state(), project.config.sources[0].name
+    state, name = project.store.state.read(), project.config.sources[0].name
     assert quiet_sources(state, [name], today=day(11)) == {}
     assert quiet_sources(state, [name], today=day(12)) == {name: day(9)}
 
@@ -272,7 +272,7 @@ def test_decades_without_a_hit_are_refused_until_first_day_is_set(project):
 def test_a_deleted_shard_is_built_again(project):
     project.configure(engine={"shards": 2})
     project.run(*map(hit, "abcdefgh"))
-    Path(project.store.files("sessions")[day(1)][0]).unlink()
+    Path(project.store.tables.files("sessions")[day(1)][0]).unlink()
     assert project.plan().stale == [day(1)]
     project.run()
     assert project.table("sessions").height == 8

@@ -7,8 +7,8 @@ import pytest
 
 from tests.core.checks import rows
 from tests.support import hit
-from usage_platform.errors import StoreError
-from usage_platform.intake.receive import take_in
+from usage_platform.core.errors import StoreError
+from usage_platform.deliveries.intake import take_in
 
 
 @pytest.mark.parametrize(("column", "hits"), [("site_id", 2), ("batch", 1)])
@@ -52,6 +52,6 @@ def test_rejected_rows_are_counted_by_kind_and_their_values_stay_in_the_table(pr
     bad = "".join(f"user{n}@example.com,a\n" for n in range(3))
     (project.folder / "inbox" / "day.csv").write_text(f"tstamp,client_id\n2026-01-05,a\n,b\n{bad}")
     take_in(project.store, print)
-    counts = project.store.read_state().rejections.counts
+    counts = project.store.state.read().rejections.counts
     assert list(counts.items()) == [("unreadable time", 3), ("missing time", 1)]
     assert "unreadable time: user0@example.com" in project.table("rejected")["reason"]

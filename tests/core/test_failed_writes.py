@@ -6,7 +6,7 @@ from functools import partial
 
 from tests.core.failures import assert_mended, assert_whole_days, before_each_write, copy_of, in_view
 from tests.support import hit
-from usage_platform.errors import StoreError
+from usage_platform.core.errors import StoreError
 
 
 def test_each_write_of_a_run_fails_in_turn(project, tmp_path):

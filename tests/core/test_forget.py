@@ -8,10 +8,10 @@ import pytest
 
 from tests.core.checks import contents, day, ledger_of, rows
 from tests.support import Project, assert_same_tables, hit
-from usage_platform import corrections, forgetting
-from usage_platform.errors import StoreError
-from usage_platform.intake.erasure import tombstone
-from usage_platform.intake.receive import take_in
+from usage_platform.core.errors import StoreError
+from usage_platform.deliveries import corrections, forgetting
+from usage_platform.deliveries.erasure import tombstone
+from usage_platform.deliveries.intake import take_in
 from usage_platform.store import archive
 
 LAPTOP, PHONE, EMAIL = "laptop-of-ada", "phone-of-ada", "ada@example.test"
@@ -158,9 +158,9 @@ def test_a_short_id_takes_no_rejected_row_of_another_client_along(project, cli):
 
 
 def store_tombstone(project, value):
-    state = project.store.read_state()
+    state = project.store.state.read()
     state.forgotten.add(tombstone(state, "ids.login", value))
-    project.store.write_state(state)
+    project.store.state.write(state)
 
 
 def logged_in(client, login):
@@ -197,7 +197,7 @@ def test_a_file_too_wide_to_search_is_refused_and_holds_back_no_other(project, d
     receipt = take_in(project.store, print)
     assert receipt.taken == {f"inbox/{good.name}": 1}
     assert "over 10 columns" in receipt.unreadable[f"inbox/{wide.name}"]
-    assert len(project.store.read_state().deliveries) == 2
+    assert len(project.store.state.read().deliveries) == 2
 
 
 def test_forget_names_an_archived_file_that_is_too_wide_to_search(project, deliver_too_wide):

@@ -7,8 +7,8 @@ import pytest
 from tests.core import stored
 from tests.core.checks import assert_like_reference, day, ledger_of
 from tests.support import hit
-from usage_platform import corrections
-from usage_platform.plan import days_under_other_settings
+from usage_platform.deliveries import corrections
+from usage_platform.pipeline.plan import days_under_other_settings
 from usage_platform.store.state import FORMAT_VERSION
 
 
@@ -18,13 +18,13 @@ def test_a_stored_project_takes_one_more_day(project, version):
         packed.extractall(project.folder, filter="data")
     project.configure(**stored.SETTINGS)
     assert project.plan().stale == []
-    assert days_under_other_settings(project.config, project.store.read_state()) == []
+    assert days_under_other_settings(project.config, project.store.state.read()) == []
 
     # An open session goes on, a client is stitched to an old one, and the first week of retention ends.
     news = [hit("a", 14, "00:10"), hit("c", 14, ids__email="a@x")]
     project.deliver(stored.WITHDRAWN)
     project.run(*news, stored.FORGOTTEN)
-    state = project.store.read_state()
+    state = project.store.state.read()
     files = [stored.AS_JSON, stored.AS_CSV, stored.AS_PARQUET, news]
     assert_like_reference(project, files, stored.RULES)
     assert (max(state.days), ledger_of(project).erased, ledger_of(project).rejected) == (day(14), 2, 1)

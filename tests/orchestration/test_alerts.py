@@ -2,8 +2,9 @@ import pytest
 
 from tests.orchestration.support import break_sessions
 from tests.support import hit
-from usage_platform import alerts, runner
-from usage_platform.errors import InputError, RunError, UsageError
+from usage_platform import runner
+from usage_platform.core.errors import InputError, RunError, UsageError
+from usage_platform.orchestration import alerts
 
 
 class Notes(runner.Progress):

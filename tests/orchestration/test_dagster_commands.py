@@ -12,8 +12,8 @@ import pytest
 
 from tests.orchestration.support import EXAMPLE, key_of
 from tests.support import Project, assert_same_tables, hit
-from usage_platform.intake.receive import take_in
-from usage_platform.launch import open_instance
+from usage_platform.deliveries.intake import take_in
+from usage_platform.orchestration.launch import open_instance
 
 pytestmark = pytest.mark.slow
 

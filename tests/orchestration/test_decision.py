@@ -6,9 +6,9 @@ import pytest
 
 from tests.orchestration.support import settle
 from tests.support import at, hit
-from usage_platform.intake.receive import take_in
-from usage_platform.plan import make_plan
-from usage_platform.sensing import Attempt, Work, decide, find_work
+from usage_platform.deliveries.intake import take_in
+from usage_platform.orchestration.sensing import Attempt, Work, decide, find_work
+from usage_platform.pipeline.plan import make_plan
 
 NOW = at(10)
 WORK = Work(["build"], key="work", settings="settings", unsettled=0)
@@ -16,7 +16,7 @@ SECOND = timedelta(seconds=1)
 
 
 def work_at(project, now):
-    state = project.store.read_state()
+    state = project.store.state.read()
     return find_work(project.store, state, make_plan(project.store, state, now), now, settle_seconds=60)
 
 

@@ -7,9 +7,9 @@ import pytest
 from tests.orchestration.support import break_sessions, cause_of, key_of, latest_check, launch, rows_of
 from tests.support import Project, assert_same_tables, hit
 from usage_platform.assets.tables import GRAPH
-from usage_platform.build.stretch import Stretch
-from usage_platform.intake.receive import take_in
-from usage_platform.store.parquet import ParquetStore
+from usage_platform.deliveries.intake import take_in
+from usage_platform.pipeline.stretch import Stretch
+from usage_platform.store.parquet.tables import ParquetTables
 
 SECRET = "client-4711"
 HITS = [hit(SECRET, 1, "23:50"), hit(SECRET, 2, "00:05"), hit("b", 2), hit("b", 3)]
@@ -52,7 +52,7 @@ def test_a_day_without_hits_yet_is_refused(project, instance):
     take(project, *HITS)
     result = launch(project, instance, ["hits"], days=(5, 5))
     assert f"Nothing to build for {key_of(5)}" in cause_of(result)
-    assert project.store.read_state().days == {}
+    assert project.store.state.read().days == {}
 
 
 def test_a_broken_rule_is_a_failed_check_without_ids(project, instance, monkeypatch):
@@ -76,7 +76,7 @@ def test_an_error_of_polars_does_not_quote_rows(project, instance, monkeypatch):
     assert SECRET not in all_logs(instance, result)
 
 
-@pytest.mark.parametrize("step", [(Stretch, "stage"), (ParquetStore, "publish")])
+@pytest.mark.parametrize("step", [(Stretch, "stage"), (ParquetTables, "publish")])
 def test_no_other_error_quotes_rows_either(project, instance, slack, monkeypatch, step):
     monkeypatch.setattr(*step, lambda *_: int(SECRET))
     take(project, *HITS)
@@ -93,13 +93,13 @@ def test_checks_alone_publish_nothing(project, instance, is_built):
     take(project, hit("a", ids={"user_id": SECRET}), hit("b", ids={"user_id": SECRET}))
     if is_built:
         project.run()
-    before = project.store.read_state()
+    before = project.store.state.read()
     check = dg.AssetCheckKey(dg.AssetKey("profiles"), "ids_are_within_limits")
     result = launch(project, instance, [], checks={check})
     (evaluation,) = result.get_asset_check_evaluations()
     assert (evaluation.passed, evaluation.severity) == (False, dg.AssetCheckSeverity.WARN)
     assert SECRET not in all_logs(instance, result)
-    assert project.store.read_state() == before
+    assert project.store.state.read() == before
 
 
 def test_a_run_without_days_to_build_keeps_the_warnings(project, instance):

@@ -9,8 +9,9 @@ from sqlalchemy.exc import OperationalError
 
 from tests.orchestration.support import Daemon, break_sessions, key_of, latest_check, rows_of, settle
 from tests.support import hit
-from usage_platform import plan, sensing
-from usage_platform.names import HEARTBEAT_TAG
+from usage_platform.orchestration import sensing
+from usage_platform.orchestration.names import HEARTBEAT_TAG
+from usage_platform.pipeline import plan
 from usage_platform.resources import writer
 
 
@@ -35,7 +36,7 @@ def test_files_become_tables_stretch_by_stretch(project, daemon, instance, slack
 
     first, second = daemon.run(), daemon.run()
 
-    built_by = [record.run_id for record in project.store.read_state().days.values()]
+    built_by = [record.run_id for record in project.store.state.read().days.values()]
     assert built_by == [first.run_id, first.run_id, second.run_id]
     assert sorted(project.table("hits")["client_id"]) == ["a", "a", "b"]
     assert instance.get_materialized_partitions(dg.AssetKey("retention")) == set(map(key_of, (1, 2, 3)))

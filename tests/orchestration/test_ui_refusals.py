@@ -3,8 +3,8 @@ import socket
 import pytest
 
 from tests.support import hit
-from usage_platform.errors import ConfigError, UsageError
-from usage_platform.ui import serve
+from usage_platform.core.errors import ConfigError, UsageError
+from usage_platform.orchestration.ui import serve
 
 
 def test_a_taken_port_is_refused_before_anything_starts(project):

@@ -76,7 +76,7 @@ def test_shards_change_between_days_and_a_worker_is_killed(tmp_path, start, clus
     code, errors = finish(run)
     assert code == 0, errors
 
-    assert [len(project.store.files("sessions")[days[n]]) for n in (4, 5, 6)] == [3, 4, 4]
+    assert [len(project.store.tables.files("sessions")[days[n]]) for n in (4, 5, 6)] == [3, 4, 4]
     assert_same_tables(project, local)
     assert_like_reference(project, [hits], rules)
 

@@ -9,7 +9,7 @@ from tests.core.checks import day
 from tests.core.failures import assert_mended, assert_whole_days, before_each_write, copy_of, in_view
 from tests.core.test_forget import traces
 from tests.support import Project, hit
-from usage_platform import corrections, forgetting
+from usage_platform.deliveries import corrections, forgetting
 
 pytestmark = pytest.mark.slow
 SETTINGS = {"load": {"stitching": [{"key": "email"}], "table_id_longterm": "old"}}
@@ -23,7 +23,7 @@ def late_hits_in_other_shards(project):
 
 
 def withdraw_the_last_day(project):
-    found = corrections.find_deliveries(project.config, project.store.read_state(), ["002.ndjson"])
+    found = corrections.find_deliveries(project.config, project.store.state.read(), ["002.ndjson"])
     return lambda each: corrections.withdraw(each.store, found, print)
 
 
@@ -59,7 +59,7 @@ def test_the_next_run_finishes_what_was_begun(tmp_path, prepare):
     )
     project.run(hit("b", 2, "00:10"), hit(ADA, 2))
     before, command = in_view(project), prepare(project)
-    untouched = project.store.read_state()
+    untouched = project.store.state.read()
 
     crashes = []
     with before_each_write(lambda: crashes.append(copy_of(project, tmp_path / str(len(crashes))))):
@@ -71,7 +71,7 @@ def test_the_next_run_finishes_what_was_begun(tmp_path, prepare):
 
     for crashed in crashes:
         assert_whole_days(crashed, before, after)
-        if crashed.store.read_state() == untouched:
+        if crashed.store.state.read() == untouched:
             command(crashed)
         crashed.configure(**yaml.safe_load(crashed.config.file.read_text()) | {"engine": None})
         crashed.run()

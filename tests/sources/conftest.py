@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from usage_platform.config.models import Source
+from usage_platform.config.source import Source
 from usage_platform.sources import Split, explain, split_file, to_hits
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from usage_platform.errors import InputError
+from usage_platform.core.errors import InputError
 from usage_platform.sources import limits
 
 CLEAN = (

@@ -4,7 +4,7 @@ import bz2
 
 import pytest
 
-from usage_platform.errors import InputError
+from usage_platform.core.errors import InputError
 from usage_platform.sources import find_files
 
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from usage_platform.config.models import Source
-from usage_platform.hit import FIELDS
+from usage_platform.config.source import Source
+from usage_platform.core.hit import FIELDS
 from usage_platform.sources import explain, needed_columns, to_hits
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.formats.snowplow import TSV_COLUMNS

@@ -6,7 +6,7 @@ import pytest
 from tests.sources.test_formats import GA4, log_line
 from usage_platform.cli.init import init
 from usage_platform.config import load_config
-from usage_platform.errors import InputError, UsageError
+from usage_platform.core.errors import InputError, UsageError
 from usage_platform.sources import split_file
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "data"

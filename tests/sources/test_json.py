@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from usage_platform.errors import InputError
+from usage_platform.core.errors import InputError
 from usage_platform.sources import explain, hits, json_cells, json_objects, json_shapes, json_values, to_hits
 
 READING = {"format": "native", "columns": {}, "site_id": None}

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
-from usage_platform.errors import InputError
+from usage_platform.core.errors import InputError
 from usage_platform.sources import split
 
 DAY = "2026-03-02"

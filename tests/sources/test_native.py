@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from usage_platform.config.models import Source
-from usage_platform.errors import InputError
-from usage_platform.hit import FIELDS
+from usage_platform.config.source import Source
+from usage_platform.core.errors import InputError
+from usage_platform.core.hit import FIELDS
 from usage_platform.sources import (
     containers,
     explain,

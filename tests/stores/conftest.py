@@ -72,7 +72,7 @@ class StoreProject(Project):
         super().configure(**settings | merged)
 
     def path(self, table):
-        return self.store.dataset.path(table)
+        return self.store.tables.dataset.path(table)
 
 
 @pytest.fixture

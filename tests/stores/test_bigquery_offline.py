@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from tests.support import Project
-from usage_platform.errors import StoreError
+from usage_platform.core.errors import StoreError
 
 pytestmark = pytest.mark.bigquery
 
@@ -27,7 +27,7 @@ def test_missing_credentials_are_told_their_mend_and_never_quoted(tmp_path, monk
     monkeypatch.setattr("google.auth.default", none_found)
     monkeypatch.delenv("BIGQUERY_EMULATOR_HOST", raising=False)
     project = Project(tmp_path, store={"type": "bigquery"}, load={"dataset_id": "usage"})
-    for use in (project.run, project.store.read_state, lambda: project.store.scan("hits")):
+    for use in (project.run, project.store.state.read, lambda: project.store.tables.scan("hits")):
         with pytest.raises(StoreError, match="gcloud auth application-default login") as raised:
             use()
         assert "PRIVATE" not in str(raised.value)

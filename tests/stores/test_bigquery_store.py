@@ -19,9 +19,8 @@ from tests.stores.helpers import (
 )
 from tests.support import at, hit
 from usage_platform.analysis.sql import query
-from usage_platform.errors import StoreError, UsageError
-from usage_platform.store import archive
-from usage_platform.store.base import open_store
+from usage_platform.core.errors import StoreError, UsageError
+from usage_platform.store import open_store
 
 pytestmark = pytest.mark.bigquery
 
@@ -33,7 +32,7 @@ def hits_of(*numbers, client="a"):
 
 
 def publish(project, table, days):
-    return project.store.publish(table, staged(project, table, days))
+    return project.store.tables.publish(table, staged(project, table, days))
 
 
 def test_tables_are_laid_out_and_loaded_as_bigquery_needs(remote, client, wire):
@@ -50,7 +49,7 @@ def test_tables_are_laid_out_and_loaded_as_bigquery_needs(remote, client, wire):
 
     layouts = {}
     for name in (*names.values(), "sessions", "rejected"):
-        table = client.get_table(f"{project.store.dataset.id}.{name}")
+        table = client.get_table(f"{project.store.tables.dataset.id}.{name}")
         parts = table.time_partitioning
         layouts[name] = parts and (parts.type_, parts.field, table.clustering_fields[-1], table.num_rows)
     assert layouts == {
@@ -95,7 +94,7 @@ def test_tables_are_laid_out_and_loaded_as_bigquery_needs(remote, client, wire):
     assert not [sql for sql in wire.sql() if str(day(ago(162))) in sql or "ann-" in sql]
 
     wire.requests.clear()
-    chosen = project.store.scan("hits_all", [day(ago(159))]).select(pl.col("page").struct.field("url"))
+    chosen = project.store.tables.scan("hits_all", [day(ago(159))]).select(pl.col("page").struct.field("url"))
     assert chosen.collect().height == 1
     assert [read.table.rpartition("/")[2] for read in wire.reads()] == ["hits3_1", "old-hits"]
     for read in wire.reads():
@@ -104,7 +103,9 @@ def test_tables_are_laid_out_and_loaded_as_bigquery_needs(remote, client, wire):
             f"BETWEEN DATE '{day(ago(159))}' AND DATE '{day(ago(159))}'" in read.read_options.row_restriction
         )
     assert "tstamp >= TIMESTAMP" in wire.reads()[0].read_options.row_restriction
-    assert not [each for each in client.list_tables(project.store.dataset.id) if "staging" in each.table_id]
+    assert not [
+        each for each in client.list_tables(project.store.tables.dataset.id) if "staging" in each.table_id
+    ]
 
 
 def test_a_year_takes_few_jobs_each_within_the_partition_quota(remote, wire):
@@ -113,7 +114,7 @@ def test_a_year_takes_few_jobs_each_within_the_partition_quota(remote, wire):
         wire.requests.clear()
         publish(project, "hits", hits_of(*range(ago(364), ago(-1))))
         assert len(wire.of("load_table_from_file")) == len(wire.sql("INSERT")) == 4
-        assert len(project.store.age_hits(day(ago(-1)))) == 161
+        assert len(project.store.tables.age_hits(day(ago(-1)))) == 161
     for request in wire.of("query"):
         if "BEGIN" in request.sql:
             values = {each.name: each.value for each in request.arguments[1].query_parameters}
@@ -191,11 +192,11 @@ def test_no_hit_is_lost_or_doubled_when_a_move_is_cut_short(remote, wire, monkey
         with monkeypatch.context() as patch:
             patch.setattr(spans, "delete", lambda table: "SELECT ERROR('cut short')")
             with pytest.raises(StoreError, match="cut short"):
-                project.store.age_hits(day(ago(9)))
+                project.store.tables.age_hits(day(ago(9)))
         assert through_the_view() == everything
         wire.fail(lambda request: "BEGIN" in request.sql, Killed(), after=True)
         with pytest.raises(Killed):
-            project.store.age_hits(day(ago(9)))
+            project.store.tables.age_hits(day(ago(9)))
         assert through_the_view() == everything
 
         # A reader that has seen `hits` before a move finds the same day again in `hits_longterm`.
@@ -203,7 +204,7 @@ def test_no_hit_is_lost_or_doubled_when_a_move_is_cut_short(remote, wire, monkey
         wire.before = lambda request: (
             request.call == "create_read_session"
             and request.options["read_session"].table.endswith("longterm")
-            and moves.append(project.store.age_hits(day(ago(9))))
+            and moves.append(project.store.tables.age_hits(day(ago(9))))
         )
         assert clients_by_day(project, "hits_all") == everything
         assert moves == [[day(ago(10))]]
@@ -246,7 +247,7 @@ def test_a_crash_leaves_no_outdated_day_in_the_mirror(remote, wire):
         with pytest.raises(Killed):
             publish(project, "user_history", {day(1): hits_of(1, client="new")[day(1)].drop("tstamp")})
     with project.store.lock(print):
-        (files,) = project.store.files("user_history", [day(1)]).values()
+        (files,) = project.store.tables.files("user_history", [day(1)]).values()
         assert pl.read_parquet(files).select("client_id", "sample_id").schema["sample_id"] == pl.Int32
         assert pl.read_parquet(files)["client_id"].to_list() == ["new"]
 
@@ -271,17 +272,17 @@ def test_a_lease_outlives_its_term_only_while_its_holder_runs(remote, client, mo
     # As in a container that was frozen or killed.
     monkeypatch.setattr(Lease, "_keep", lambda self, done: None)
     with project.store.lock(print), other.lock(notes.append):
-        state = project.store.read_state()
+        state = project.store.state.read()
         for write in (
             lambda: publish(project, "trash", hits_of(1, client="new")),
-            lambda: project.store.write_state(state.model_copy(update={"timezone": "CET"})),
-            lambda: project.store.drop([day(1)]),
-            lambda: archive.sweep(project.store, state),
+            lambda: project.store.state.write(state.model_copy(update={"timezone": "CET"})),
+            lambda: project.store.tables.drop([day(1)]),
+            lambda: project.store.clear_staging(),
         ):
             with pytest.raises(StoreError, match="another run took it"):
                 write()
     assert len(notes) == 1
-    assert project.store.read_state() == state
+    assert project.store.state.read() == state
     assert clients_by_day(project, "trash") == [(day(1), "old")]
 
 
@@ -291,7 +292,7 @@ def test_a_table_of_others_is_left_alone(remote, client, name):
     client.query_and_wait(f"CREATE TABLE `{project.path(name)}` AS SELECT 1 AS theirs")
     with pytest.raises(StoreError, match=rf"{name} exists and was not made by usage-platform.*source\.table"):
         project.run(hit("a"))
-    assert [table.table_id for table in client.list_tables(project.store.dataset.id)] == [name]
+    assert [table.table_id for table in client.list_tables(project.store.tables.dataset.id)] == [name]
     assert [dict(row) for row in client.list_rows(project.path(name))] == [{"theirs": 1}]
 
 
@@ -299,13 +300,13 @@ def test_a_missing_or_expiring_dataset_is_told_its_mend(remote, client):
     project = remote()
     with pytest.raises(StoreError, match="does not exist yet"):
         query("SELECT * FROM hits", project.config)
-    dataset = client.get_dataset(project.store.dataset.id)
+    dataset = client.get_dataset(project.store.tables.dataset.id)
     dataset.default_partition_expiration_ms = 60 * 86_400_000
     client.update_dataset(dataset, ["default_partition_expiration_ms"])
     with pytest.raises(StoreError, match="Remove the dataset's default expiration"):
         project.run(hit("a"))
     client.delete_dataset(dataset)
-    for use in (project.run, project.store.read_state):
+    for use in (project.run, project.store.state.read):
         with pytest.raises(StoreError, match="bq mk --dataset"):
             use()
 

@@ -16,11 +16,11 @@ from tests.stores.helpers import (
     staged,
 )
 from tests.support import hit
-from usage_platform import corrections, forgetting
 from usage_platform.analysis import active_users, query
-from usage_platform.errors import UsageError
-from usage_platform.hit import flatten
-from usage_platform.store.base import open_store
+from usage_platform.core.errors import UsageError
+from usage_platform.core.hit import flatten
+from usage_platform.deliveries import corrections, forgetting
+from usage_platform.store import open_store
 from usage_platform.store.state import SeenFile
 from usage_platform.tables.catalog import TABLES
 
@@ -32,8 +32,8 @@ def profile_rows(number, *clients):
 
 def test_a_new_store_is_empty_and_reading_creates_nothing(either):
     project = either()
-    assert project.store.read_state().days == {}
-    assert project.store.files("hits") == {}
+    assert project.store.state.read().days == {}
+    assert project.store.tables.files("hits") == {}
     assert project.table("sessions").schema == TABLES["sessions"].dtypes(project.config)
     assert not project.store.root.exists()
 
@@ -42,23 +42,26 @@ def test_publish_replaces_its_days_and_no_others(either):
     project = either()
     first = {day(1): profile_rows(1, "a", "b"), day(2): profile_rows(2, "c"), day(3): profile_rows(3, "d")}
     with project.store.lock(print):
-        cost = project.store.publish("profiles", staged(project, "profiles", first))
+        cost = project.store.tables.publish("profiles", staged(project, "profiles", first))
         again = {day(1): profile_rows(1, "e"), day(3): profile_rows(3)}
-        project.store.publish("profiles", staged(project, "profiles", again))
-        files = project.store.files("profiles", [day(1), day(3), day(9)])
+        project.store.tables.publish("profiles", staged(project, "profiles", again))
+        files = project.store.tables.files("profiles", [day(1), day(3), day(9)])
         assert {each: pl.read_parquet(parts).height for each, parts in files.items()} == {
             day(1): 1,
             day(3): 0,
         }
         assert clients_by_day(project, "profiles") == [(day(1), "e"), (day(2), "c")]
-        assert project.store.scan("profiles", columns=["client_id"]).collect().rows() == [("e",), ("c",)]
-        assert project.store.scan("profiles").head(1).collect().height == 1
-        assert project.store.scan("profiles", [day(2)], ["client_id"]).collect().rows() == [("c",)]
-        assert project.store.scan("profiles", []).collect().is_empty()
-        assert project.store.scan("profiles").select(pl.len()).collect().item() == 2
-        assert project.store.scan("profiles").filter(client_id="c").head(1).collect().height == 1
-        project.store.drop([day(1)])
-        assert day(1) not in project.store.files("profiles", [day(1)])
+        assert project.store.tables.scan("profiles", columns=["client_id"]).collect().rows() == [
+            ("e",),
+            ("c",),
+        ]
+        assert project.store.tables.scan("profiles").head(1).collect().height == 1
+        assert project.store.tables.scan("profiles", [day(2)], ["client_id"]).collect().rows() == [("c",)]
+        assert project.store.tables.scan("profiles", []).collect().is_empty()
+        assert project.store.tables.scan("profiles").select(pl.len()).collect().item() == 2
+        assert project.store.tables.scan("profiles").filter(client_id="c").head(1).collect().height == 1
+        project.store.tables.drop([day(1)])
+        assert day(1) not in project.store.tables.files("profiles", [day(1)])
     assert clients_by_day(project, "profiles") == [(day(2), "c")]
     assert cost.bytes_written > 0
 
@@ -66,10 +69,10 @@ def test_publish_replaces_its_days_and_no_others(either):
 def test_a_large_state_is_read_back_whole(either):
     project = either()
     with project.store.lock(print):
-        state = project.store.read_state()
+        state = project.store.state.read()
         state.files = {f"it's `{n}`\\.csv": SeenFile(size=n, modified=n / 7) for n in range(30_000)}
-        project.store.write_state(state)
-    assert open_store(project.config).read_state() == state
+        project.store.state.write(state)
+    assert open_store(project.config).state.read() == state
 
 
 def test_a_second_writer_waits_for_the_first(either):
@@ -126,9 +129,9 @@ def test_new_ids_properties_and_usage_need_no_rebuild(either):
         load={"ids": ["crm"]},
     )
     project.deliver(hit("b", ago(159), event="buy", ids__crm="7", apple="red"))
-    before = project.store.read_state().days
+    before = project.store.state.read().days
     project.run()
-    assert before.items() <= project.store.read_state().days.items()
+    assert before.items() <= project.store.state.read().days.items()
     sql = "SELECT client_id, properties.zebra, properties.apple, ids.crm FROM hits_all ORDER BY tstamp"
     expected = [("a", "z", None, None), ("a", None, None, None), ("b", None, "red", "7")]
     assert query(sql, project.config).rows() == expected
@@ -149,15 +152,15 @@ def test_hits_move_as_they_age_and_late_hits_follow_them(either):
     project.run(hit("old", ago(161)), hit("edge", ago(160)), hit("new", ago(159)))
     assert clients_by_day(project, "hits_longterm") == [(day(ago(161)), "old")]
     with project.store.lock(print):
-        assert project.store.age_hits(day(ago(159))) == [day(ago(160))]
-        assert project.store.age_hits(day(ago(159))) == []
+        assert project.store.tables.age_hits(day(ago(159))) == [day(ago(160))]
+        assert project.store.tables.age_hits(day(ago(159))) == []
     assert clients_by_day(project, "hits") == [(day(ago(159)), "new")]
     # The state has not heard of this move, as after a crash.
     project.run(hit("late", ago(161)), hit("later", ago(160)))
     everyone = ["late", "old", "edge", "later", "new"]
     assert [client for _, client in clients_by_day(project, "hits_all")] == everyone
     assert [client for _, client in clients_by_day(project, "hits_longterm")][:2] == ["late", "old"]
-    spanning = project.store.scan("hits_all", [day(ago(161)), day(ago(159))], ["client_id"]).collect()
+    spanning = project.store.tables.scan("hits_all", [day(ago(161)), day(ago(159))], ["client_id"]).collect()
     assert sorted(spanning["client_id"]) == ["late", "new", "old"]
 
 
@@ -166,18 +169,18 @@ def test_late_hits_and_a_publish_that_fails_halfway_end_in_the_clean_tables(eith
     failing = "clients_daily"
     late = [hit("cy", first + 1, ids__email="ann@example.com"), hit("bob", first + 4, "00:05")]
     project.run(*people(first))
-    before, publish = clients_by_day(project, failing), project.store.publish
+    before, publish = clients_by_day(project, failing), project.store.tables.publish
 
     def fail(table, folders):
         if table == failing:
             raise OSError("cut off")
         return publish(table, folders)
 
-    project.store.publish = fail
+    project.store.tables.publish = fail
     with pytest.raises(OSError, match="cut off"):
         project.run(*late)
     assert clients_by_day(project, failing) == before
-    project.store.publish = publish
+    project.store.tables.publish = publish
     project.run()
     clean.run(*people(first), *late)
     assert_same_stores(project, clean)
@@ -189,7 +192,7 @@ def test_withdraw_redo_and_reset(either, local):
     project.deliver(*kept)
     wrong = project.deliver(hit("wrong", first - 2), hit("wrong", first + 3))
     project.run()
-    found = corrections.find_deliveries(project.config, project.store.read_state(), [wrong.name])
+    found = corrections.find_deliveries(project.config, project.store.state.read(), [wrong.name])
     corrections.withdraw(project.store, found, print)
     transforms = [{"field": "client_id", "values": ["bot"]}]
     project.configure(transforms=transforms)
@@ -215,7 +218,7 @@ def test_forget_leaves_nothing_in_the_tables_or_the_folder(either):
     project.run()
     files = list(project.store.root.rglob("*.parquet"))
     frames = [*map(project.table, EVERY_TABLE), *(flatten(pl.read_parquet(str(file))) for file in files)]
-    text = "".join(frame.write_json() for frame in frames) + project.store.read_state().model_dump_json()
+    text = "".join(frame.write_json() for frame in frames) + project.store.state.read().model_dump_json()
     assert files
     assert "bob" in text
     assert "ann-" not in text

@@ -6,9 +6,9 @@ import pytest
 
 from tests.stores.helpers import ago, clients_by_day, day
 from tests.support import at
-from usage_platform.errors import InputError
-from usage_platform.intake.arrivals import find_arrivals
-from usage_platform.sensing import REREAD_PAUSE, find_work
+from usage_platform.core.errors import InputError
+from usage_platform.deliveries.arrivals import find_arrivals
+from usage_platform.orchestration.sensing import REREAD_PAUSE, find_work
 
 pytestmark = pytest.mark.bigquery
 
@@ -35,7 +35,7 @@ def reading(make, raw, table, **settings):
 
 def news(project):
     return [
-        each.name.rpartition(".")[2] for each in find_arrivals(project.config, project.store.read_state())
+        each.name.rpartition(".")[2] for each in find_arrivals(project.config, project.store.state.read())
     ]
 
 
@@ -92,7 +92,7 @@ def test_every_row_is_in_exactly_one_delivery(local, raw, column, partitioning, 
     assert clients_by_day(project, "hits_all") == [(day(30), "a"), (day(31), "b")]
     raw("INSERT `raw.hits` SELECT 'd', tstamp, part FROM `raw.hits` WHERE client_id = 'b'")
     assert len(news(project)) == 1
-    state, now = project.store.read_state(), datetime.now(UTC)
+    state, now = project.store.state.read(), datetime.now(UTC)
     for moment, reasons in ((now, []), (now + REREAD_PAUSE, ["take in new deliveries (1)"])):
         assert find_work(project.store, state, project.plan(), moment, 0).reasons == reasons
 

@@ -8,8 +8,9 @@ from polars.testing import assert_frame_equal
 from tests.stores.bucket import stand_in
 from tests.stores.helpers import EVERY_TABLE, STITCHED, ago, assert_same_stores, day, people
 from tests.support import SHARED, hit, needs_shared_data
-from usage_platform import forgetting, runner
-from usage_platform.errors import RunError
+from usage_platform import runner
+from usage_platform.core.errors import RunError
+from usage_platform.deliveries import forgetting
 
 pytestmark = pytest.mark.bigquery
 
@@ -39,7 +40,8 @@ def run_with_late_hits_and_a_failure(project, wire, late_files):
 def test_the_demo_gives_the_same_tables(remote, local, wire):
     import dagster as dg
 
-    from usage_platform import analysis, launch, sample
+    from usage_platform import analysis, sample
+    from usage_platform.orchestration import launch
 
     projects = [make(**yaml.safe_load(sample.SETTINGS)) for make in (remote, local)]
     for project in projects:
@@ -85,7 +87,7 @@ def test_the_sensor_asks_for_a_run_and_a_backfill_feeds_a_downstream_asset(remot
     from dagster_gcp import BigQueryIOManager
 
     from usage_platform.definitions import build_definitions
-    from usage_platform.intake.receive import take_in
+    from usage_platform.deliveries.intake import take_in
 
     project, first = remote(), ago(161)
     project.deliver(*people(first))

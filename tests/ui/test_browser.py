@@ -54,7 +54,7 @@ def assert_clean_tables(ui, folder):
 
 
 def built_by(ui):
-    return {str(each): record.run_id for each, record in ui.project.store.read_state().days.items()}
+    return {str(each): record.run_id for each, record in ui.project.store.state.read().days.items()}
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 from tests.orchestration.support import settle
 from tests.support import Project, hit
 from tests.ui.support import DEADLINE_SECONDS, eventually, is_alive, running_ui
-from usage_platform.launch import open_instance
+from usage_platform.orchestration.launch import open_instance
 
 pytestmark = pytest.mark.browser
 

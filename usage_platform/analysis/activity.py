@@ -13,8 +13,8 @@ from usage_platform.analysis.history import Answer, Day, Settings, read_history
 from usage_platform.analysis.options import Names, Sample, Slicing, make_slicing, require_choice
 from usage_platform.analysis.users import IS_LINKED, USER, Level, Users, users_at
 from usage_platform.config import Config
-from usage_platform.days import DAY
-from usage_platform.errors import UsageError
+from usage_platform.core.days import DAY
+from usage_platform.core.errors import UsageError
 from usage_platform.tables.bits28 import DAYS
 
 # Longer ranges are counted in pieces, so that memory does not grow with them.

@@ -9,8 +9,8 @@ from datetime import date
 
 import polars as pl
 
-from usage_platform.days import DAY
-from usage_platform.errors import UsageError
+from usage_platform.core.days import DAY
+from usage_platform.core.errors import UsageError
 from usage_platform.tables import bits28 as patterns
 
 _WIDTH = 63

@@ -12,8 +12,8 @@ from usage_platform.analysis.history import Day, History
 from usage_platform.analysis.options import Names, Sample, condition, make_slicing, require_choice
 from usage_platform.analysis.users import USER, Level, users_at
 from usage_platform.config.rules import HIT_COLUMNS
-from usage_platform.days import DAY
-from usage_platform.errors import UsageError
+from usage_platform.core.days import DAY
+from usage_platform.core.errors import UsageError
 from usage_platform.tables.cohorts import MAX_CREATION_LAG_DAYS, WARM_UP_DAYS, newcomers
 
 Anchor = Literal["creation", "first-seen", "baseline"]

@@ -11,7 +11,7 @@ from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.periods import Mode, Periods, Unit, make_periods
 from usage_platform.analysis.retained import MEMBER
 from usage_platform.analysis.users import USER
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 from usage_platform.tables.cohorts import Z_95
 
 Period = int | tuple[int, int] | str

@@ -9,8 +9,8 @@ import polars as pl
 
 from usage_platform.analysis.history import History
 from usage_platform.analysis.users import USER, Users
-from usage_platform.errors import UsageError
-from usage_platform.hit import is_usable_client_id, slug
+from usage_platform.core.errors import UsageError
+from usage_platform.core.hit import is_usable_client_id, slug
 from usage_platform.sources import columns, containers, limits, times
 from usage_platform.sources.reading import ROW
 
@@ -73,9 +73,9 @@ def _clients(field: str, ids: pl.Series, history: History) -> pl.DataFrame:
     # `profiles` is far smaller than `hits`, but lists only the values that pass a key's regexp.
     has_regexp = any(each.key == key and each.regexp for each in config.load.stitching)
     if field == "client_id":
-        rows = history.store.scan("profiles", history.days, ["client_id"]).with_columns(id="client_id")
+        rows = history.store.tables.scan("profiles", history.days, ["client_id"]).with_columns(id="client_id")
     elif key in config.load.ids and not has_regexp and not history.warnings:
-        log = history.store.scan("profiles", history.days, ["client_id", "ids"])
+        log = history.store.tables.scan("profiles", history.days, ["client_id", "ids"])
         rows = log.select("client_id", id=pl.col("ids").struct.field(key)).explode("id")
     else:
         rows = history.hits(history.last_day, [field]).select("client_id", id=field)

@@ -10,14 +10,14 @@ from pathlib import Path
 import polars as pl
 
 from usage_platform.config import Config, load_config
-from usage_platform.config.dates import resolve_day
-from usage_platform.config.names import unknown
-from usage_platform.days import days_between, describe_days
-from usage_platform.errors import StoreError, UsageError
-from usage_platform.hit import DIMENSIONS, flatten
-from usage_platform.plan import days_under_other_settings, make_plan
-from usage_platform.store.base import open_store
-from usage_platform.store.state import fingerprint
+from usage_platform.core.dates import resolve_day
+from usage_platform.core.days import days_between, describe_days
+from usage_platform.core.errors import StoreError, UsageError
+from usage_platform.core.fingerprints import fingerprint
+from usage_platform.core.hit import DIMENSIONS, flatten
+from usage_platform.core.names import unknown
+from usage_platform.pipeline.plan import days_under_other_settings, make_plan
+from usage_platform.store import open_store
 
 # The settings, the path of their file, or None for what `load_config()` finds.
 Settings = Config | Path | str | None
@@ -46,7 +46,7 @@ class History:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.store = open_store(config)
-        self.state = self.store.read_state()
+        self.state = self.store.state.read()
         plan = make_plan(self.store, self.state)
         if not plan.fresh:
             what = "Every day is stale" if self.state.days else "Nothing is built yet"
@@ -82,7 +82,9 @@ class History:
                     f"the tables of {describe_days(lacking)} were built without `{column}` as it is set now. "
                     f"`usage-platform redo {lacking[0]}` rebuilds them."
                 )
-        return self.store.scan("clients_daily", days, sorted({"submission_date", "client_id", *columns}))
+        return self.store.tables.scan(
+            "clients_daily", days, sorted({"submission_date", "client_id", *columns})
+        )
 
     def hits(self, last: date, fields: Collection[str]) -> pl.LazyFrame:
         """The sessionized hits up to a day, flat: `submission_date`, `client_id` and these fields."""
@@ -90,12 +92,12 @@ class History:
         wanted = sorted({"submission_date", "client_id", *fields})
         groups = sorted({"session", *(name.partition(".")[0] for name in wanted)})
         try:
-            hits = flatten(self.store.scan("hits_all", days, groups))
+            hits = flatten(self.store.tables.scan("hits_all", days, groups))
         except pl.exceptions.ColumnNotFoundError:
-            hits = flatten(self.store.scan("hits_all", days[-1:]))
+            hits = flatten(self.store.tables.scan("hits_all", days[-1:]))
         present = hits.collect_schema().names()
         if missing := [name for name in wanted if name not in present]:
-            choices = flatten(self.store.scan("hits_all", days)).collect_schema().names()
+            choices = flatten(self.store.tables.scan("hits_all", days)).collect_schema().names()
             raise UsageError(
                 f"no hit up to {min(last, self.last_day)} has this field: "
                 f"{unknown('column', missing[0], choices)}"
@@ -103,7 +105,7 @@ class History:
         return hits.filter(pl.col("session.number").is_not_null()).select(wanted)
 
     def require_unchanged(self) -> None:
-        now = self.store.read_state().days
+        now = self.store.state.read().days
         if any(now.get(day) != self.state.days[day] for day in self.days):
             raise StoreError("A run rebuilt some days while they were read. Try again.")
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.config.conditions import compile_condition
-from usage_platform.config.names import dimension_column, unknown
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
+from usage_platform.core.names import dimension_column, unknown
+from usage_platform.sql.conditions import compile_condition
 
 MEASURES: dict[str, pl.DataType] = {
     "hits": pl.Int64(),

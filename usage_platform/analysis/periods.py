@@ -8,8 +8,8 @@ from typing import Literal, get_args
 import polars as pl
 
 from usage_platform.analysis.options import require_choice, whole_range
-from usage_platform.days import DAY
-from usage_platform.errors import UsageError
+from usage_platform.core.days import DAY
+from usage_platform.core.errors import UsageError
 
 Unit = Literal["day", "week", "month"]
 Mode = Literal["exact", "on-or-after"]

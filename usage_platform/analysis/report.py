@@ -11,9 +11,9 @@ import polars as pl
 from usage_platform.analysis import charts
 from usage_platform.analysis.history import History, Settings, read_history
 from usage_platform.analysis.retained import rates
-from usage_platform.days import DAY
-from usage_platform.errors import UsageError
-from usage_platform.status import reasons
+from usage_platform.core.days import DAY
+from usage_platform.core.errors import UsageError
+from usage_platform.pipeline.status import reasons
 from usage_platform.tables.bits28 import DAYS
 
 _TRIANGLE_WEEKS = 12
@@ -74,13 +74,13 @@ def _activity(history: History) -> charts.Chart:
 
 def _segments(history: History) -> dict[str, int]:
     column = "activity_segments_v1"
-    clients = history.store.scan("clients_last_seen", [history.last_day], [column])
+    clients = history.store.tables.scan("clients_last_seen", [history.last_day], [column])
     counts = dict(clients.group_by(column).len().collect().rows())
     return {words: counts.get(name, 0) for name, words in _SEGMENTS.items()}
 
 
 def _channels(history: History, days: list[date]) -> list[dict[str, Any]]:
-    sessions = history.store.scan("sessions", days, ["channel_group", "is_engaged", "revenue"])
+    sessions = history.store.tables.scan("sessions", days, ["channel_group", "is_engaged", "revenue"])
     totals = sessions.group_by("channel_group").agg(
         sessions=pl.len(), engaged=pl.mean("is_engaged"), revenue=pl.sum("revenue")
     )
@@ -92,7 +92,7 @@ def _recent_cohorts(history: History) -> pl.DataFrame:
     latest = history.last_day - DAY * 13
     since = latest - DAY * (latest.weekday() + 7 * (max(_TRIANGLE_WEEKS, history.config.retention.weeks) - 1))
     return (
-        history.store.scan("retention", history.between(since, history.last_day))
+        history.store.tables.scan("retention", history.between(since, history.last_day))
         .filter(pl.col("anchor_date") >= since)
         .rename({"total_clients": "total", "n_week_clients": "retained"})
         .with_columns(monday=pl.col("anchor_date").dt.truncate("1w"))

@@ -11,8 +11,8 @@ from usage_platform.analysis.history import Answer, Settings, read_history
 from usage_platform.analysis.options import Names, require_choice
 from usage_platform.analysis.periods import Brackets, Mode, Periods, Unit, make_periods
 from usage_platform.analysis.users import USER
-from usage_platform.days import DAY
-from usage_platform.errors import UsageError
+from usage_platform.core.days import DAY
+from usage_platform.core.errors import UsageError
 from usage_platform.tables.cohorts import WARM_UP_DAYS, wilson_interval
 
 MEMBER = "#member"

@@ -8,14 +8,14 @@ import duckdb
 import polars as pl
 from sqlglot import exp, parse_one
 
-from usage_platform.analysis.dialect import DEFINITIONS, to_duckdb
 from usage_platform.analysis.statement import Statement, check_query
 from usage_platform.config import Config, load_config
-from usage_platform.config.names import unknown
-from usage_platform.errors import StoreError, UsageError
-from usage_platform.hit import TIMESTAMP, flatten
-from usage_platform.store.base import Store, open_store
-from usage_platform.store.views import VIEWS, view_sql
+from usage_platform.core.errors import StoreError, UsageError
+from usage_platform.core.hit import TIMESTAMP, flatten
+from usage_platform.core.names import unknown
+from usage_platform.sql.dialect import DEFINITIONS, to_duckdb
+from usage_platform.sql.views import VIEWS, view_sql
+from usage_platform.store import Store, open_store
 
 # The tables get a schema of their own, so that a WITH clause of the same name does not hide one.
 _SCHEMA = "usage_platform"
@@ -92,9 +92,9 @@ class _Tables:
 
     def _table(self, name: str) -> str:
         if name == "rejected":
-            files = self._store.rejected_files()
+            files = self._store.tables.rejected_files()
         else:
-            files = [file for day in self._store.files(name).values() for file in day]
+            files = [file for day in self._store.tables.files(name).values() for file in day]
         patterns = [glob.escape(file) for file in files]
         self._files += {*files, *patterns}
         try:
@@ -109,8 +109,8 @@ class _Tables:
 
     def _scan(self, name: str) -> pl.LazyFrame:
         if name != "raw_hits":
-            return self._store.scan(name)
-        from usage_platform.build.raw import scan_raw_hits
+            return self._store.tables.scan(name)
+        from usage_platform.pipeline.raw import scan_raw_hits
 
         return scan_raw_hits(self._store)
 

@@ -7,13 +7,13 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from usage_platform.analysis.macros import expand_macros
 from usage_platform.config import Config
 from usage_platform.config.checks import TABLE_ID_KEYS
-from usage_platform.config.names import unknown
-from usage_platform.config.parsing import parse
-from usage_platform.errors import UsageError
-from usage_platform.store.views import VIEWS
+from usage_platform.core.errors import UsageError
+from usage_platform.core.names import unknown
+from usage_platform.sql.macros import expand_macros
+from usage_platform.sql.parsing import parse
+from usage_platform.sql.views import VIEWS
 
 TABLE_NAMES = (
     *("raw_hits", "rejected", "hits", "hits_longterm", "trash", "user_history", "sessions", "profiles"),

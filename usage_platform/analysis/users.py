@@ -67,7 +67,7 @@ def users_at(level: Level, history: History) -> Users:
     """Profiles are as they stand on the last day, also for the days before their clients were linked."""
     if level == "client":
         return Users(history)
-    log = history.store.scan("profiles", history.days, ["client_id", "profile_id"])
+    log = history.store.tables.scan("profiles", history.days, ["client_id", "profile_id"])
     has_moved = pl.col("client_id") != pl.col("profile_id")
     moved = log.filter(has_moved).select("client_id").unique()
     theirs = log.join(moved, on="client_id", how="semi", maintain_order="left").collect()

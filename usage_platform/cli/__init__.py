@@ -10,7 +10,7 @@ import typer
 from usage_platform.cli import active_users, correct, demo, init, query, report, retention, run, ui
 from usage_platform.cli.terminal import say
 from usage_platform.cli.tuning import tune_process
-from usage_platform.errors import UsagePlatformError
+from usage_platform.core.errors import UsagePlatformError
 
 app = typer.Typer(
     help="Turns raw analytics hits into sessions, people, active users and retention.",

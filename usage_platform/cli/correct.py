@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from usage_platform.cli.terminal import ConfigOption, say, show
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from usage_platform.store.base import Store
+    from usage_platform.store import Store
 
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
@@ -24,8 +24,8 @@ def redo(
     config: ConfigOption = None,
 ) -> None:
     """Rebuild from a day on, with today's settings and any late hits."""
-    from usage_platform import corrections
-    from usage_platform.config.dates import resolve_day
+    from usage_platform.core.dates import resolve_day
+    from usage_platform.deliveries import corrections
 
     store = _open(config)
     since = resolve_day(date, store.config.timezone)
@@ -40,11 +40,11 @@ def redo(
 
 def reset(yes: YesOption = False, config: ConfigOption = None) -> None:
     """Drop every derived table and rebuild all from the archive."""
-    from usage_platform import corrections
-    from usage_platform.days import describe_days
+    from usage_platform.core.days import describe_days
+    from usage_platform.deliveries import corrections
 
     store = _open(config)
-    days = sorted(store.read_state().days)
+    days = sorted(store.state.read().days)
     _confirm(
         f"This drops every table ({describe_days(days) if days else 'no days'}). The archive stays.", yes
     )
@@ -57,10 +57,10 @@ def withdraw(
     config: ConfigOption = None,
 ) -> None:
     """Take a delivery out again and rebuild its days."""
-    from usage_platform import corrections
+    from usage_platform.deliveries import corrections
 
     store = _open(config)
-    found = corrections.find_deliveries(store.config, store.read_state(), files)
+    found = corrections.find_deliveries(store.config, store.state.read(), files)
     listed = "".join(f"\n  {corrections.describe_delivery(*each)}" for each in found.items())
     _confirm(f"This removes from the archive and every table:{listed}", yes)
     _correct(store, lambda: corrections.withdraw(store, found, say))
@@ -75,8 +75,8 @@ def forget(
     config: ConfigOption = None,
 ) -> None:
     """Erase a person from the archive and every table, for good."""
-    from usage_platform import forgetting
     from usage_platform.cli.summary import count
+    from usage_platform.deliveries import forgetting
 
     if not clients and not ids:
         raise UsageError("Whom? Give --client ID or --id KEY=VALUE.")
@@ -92,7 +92,7 @@ def forget(
 
 def _open(config: Path | None) -> "Store":
     from usage_platform.config import load_config
-    from usage_platform.store.base import open_store
+    from usage_platform.store import open_store
 
     return open_store(load_config(config))
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from usage_platform.cli.terminal import say, show
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 _MARKER = ".demo"
 _MADE_BY_THE_DEMO = ("inbox", "warehouse", ".dagster")
@@ -23,9 +23,9 @@ def demo(folder: Annotated[Path, typer.Argument(help="Where to put the project."
     from usage_platform.cli import building
     from usage_platform.cli.summary import command
     from usage_platform.config import load_config
-    from usage_platform.config.dates import resolve_day
+    from usage_platform.core.dates import resolve_day
     from usage_platform.sample import write_sample
-    from usage_platform.store.base import open_store
+    from usage_platform.store import open_store
 
     if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
         raise UsageError(
@@ -43,7 +43,9 @@ def demo(folder: Annotated[Path, typer.Argument(help="Where to put the project."
     last = outcome.plan.days[-1]
     active = outcome.state.days[last].counts
     show(f"\nOn {last}: DAU {active['dau']:,}, WAU {active['wau']:,}, MAU {active['mau']:,}.")
-    first_weeks = open_store(config).scan("retention").filter(dimension="all", period=1, is_warm_up=False)
+    first_weeks = (
+        open_store(config).tables.scan("retention").filter(dimension="all", period=1, is_warm_up=False)
+    )
     rates = first_weeks.group_by("kind").agg(pl.sum("n_week_clients") / pl.sum("total_clients")).sort("kind")
     show(
         "Week 1 retention: "

@@ -9,7 +9,7 @@ import polars as pl
 from rich.cells import cell_len
 
 from usage_platform.cli.terminal import printable
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 MAX_TABLE_ROWS = 100_000
 NULL = "NULL"

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from usage_platform.cli.terminal import ConfigOption, say, show
-from usage_platform.errors import InputError, UsageError
+from usage_platform.core.errors import InputError, UsageError
 
 
 def init(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from usage_platform.cli.terminal import printable, say
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 if TYPE_CHECKING:
     import polars as pl

@@ -7,7 +7,7 @@ import typer
 
 from usage_platform.cli.output import FormatOption, OutputOption, check_output, write_frame
 from usage_platform.cli.terminal import ConfigOption, say
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 
 def query(
@@ -21,9 +21,9 @@ def query(
     """Run BigQuery SQL over the tables."""
     from usage_platform.analysis import sql as engine
     from usage_platform.config import load_config
-    from usage_platform.days import describe_days
-    from usage_platform.plan import make_plan
-    from usage_platform.store.base import open_store
+    from usage_platform.core.days import describe_days
+    from usage_platform.pipeline.plan import make_plan
+    from usage_platform.store import open_store
 
     settings = load_config(config)
     check_output(output, settings)
@@ -33,7 +33,7 @@ def query(
         raise UsageError("the query is not UTF-8 text. Save it as UTF-8.") from None
     write_frame(engine.query(text, settings), format, output)
     store = open_store(settings)
-    state = store.read_state()
+    state = store.state.read()
     if not state.days:
         say("Nothing is built in this project yet. `usage-platform run` builds the tables.")
     elif stale := make_plan(store, state).stale:

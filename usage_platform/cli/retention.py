@@ -8,7 +8,7 @@ import typer
 from usage_platform.cli.analyses import ByOption, LevelOption, SampleOption, WhereOption, present
 from usage_platform.cli.output import FormatOption, OutputOption, check_output
 from usage_platform.cli.terminal import ConfigOption
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 
 
 def retention(

@@ -39,23 +39,23 @@ def status(
     """Show built, stale and waiting days, and where every row is."""
     from usage_platform.cli import summary
     from usage_platform.config import load_config
-    from usage_platform.plan import make_plan
-    from usage_platform.store.base import open_store
+    from usage_platform.pipeline.plan import make_plan
+    from usage_platform.store import open_store
 
     store = open_store(load_config(config))
-    state = store.read_state()
+    state = store.state.read()
     plan = make_plan(store, state)
     lines = [*summary.of_days(plan), *summary.of_rows(state, plan)]
     lines += [f"Unreadable: {problem}" for problem in state.problems.values()]
     lines += summary.advice(store.config, state, plan)
     if deliveries:
-        from usage_platform.corrections import describe_delivery
+        from usage_platform.deliveries.corrections import describe_delivery
 
         lines += ["Deliveries:", *(f"  {describe_delivery(*each)}" for each in state.deliveries.items())]
     if ids:
         from usage_platform.tables.id_links import over_limit
 
-        over = over_limit(store.scan("id_links")).collect().sort("field", "value").rows()
+        over = over_limit(store.tables.scan("id_links")).collect().sort("field", "value").rows()
         lines += [
             "Over their stitching limits:",
             *(f"  {field} {value} ({state.pseudonym(value)})" for field, value in over),

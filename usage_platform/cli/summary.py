@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from usage_platform.config import Config
-from usage_platform.days import describe_days
-from usage_platform.plan import Plan, days_under_other_settings
+from usage_platform.core.days import describe_days
+from usage_platform.pipeline.plan import Plan, days_under_other_settings
+from usage_platform.pipeline.status import make_ledger, reasons
 from usage_platform.runner import Outcome
-from usage_platform.status import make_ledger, reasons
 from usage_platform.store.state import State
 
 

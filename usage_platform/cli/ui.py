@@ -13,9 +13,9 @@ def ui(
     config: ConfigOption = None,
 ) -> None:
     """Open Dagster's UI, and keep the tables up to date while it runs."""
-    from usage_platform import alerts
     from usage_platform.config import load_config
-    from usage_platform.ui import serve
+    from usage_platform.orchestration import alerts
+    from usage_platform.orchestration.ui import serve
 
     def on_ready(url: str) -> None:
         show(url)

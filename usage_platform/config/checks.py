@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from usage_platform import hit
-from usage_platform.config import names, rules
+from usage_platform.config import rules
 from usage_platform.config.document import Document, Place
 from usage_platform.config.models import Config
-from usage_platform.errors import UsageError
+from usage_platform.core import hit, names
+from usage_platform.core.errors import UsageError
 
 _BITS = ("seen", "visited_1_uri", "visited_5_uri", "visited_10_uri", "interacted", "had_8_active_ticks")
 

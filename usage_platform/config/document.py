@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from usage_platform.errors import ConfigError
+from usage_platform.core.errors import ConfigError
 
 Place = tuple[str | int, ...]
 

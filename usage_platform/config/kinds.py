@@ -7,9 +7,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, WrapValidator
 
-from usage_platform.config import dates, names, terms
-from usage_platform.errors import UsageError
-from usage_platform.hit import DIMENSIONS, slug
+from usage_platform.core import dates, names
+from usage_platform.core.errors import UsageError
+from usage_platform.core.hit import DIMENSIONS, slug
+from usage_platform.sql import terms
 
 OPERATORS = (
     *terms.COMPARISONS,

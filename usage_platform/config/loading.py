@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 from usage_platform.config.checks import check
 from usage_platform.config.document import Document, Place, read_yaml
 from usage_platform.config.models import Config
-from usage_platform.config.names import nearest, unknown
+from usage_platform.core.names import nearest, unknown
 
 DEFAULT_FILE = "usage.yaml"
 _SET_BY_LOADING = ("file", "directory")

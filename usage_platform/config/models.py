@@ -1,27 +1,16 @@
 """`usage.yaml` as pydantic models."""
 
-import codecs
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
-from usage_platform.config import kinds, names
+from usage_platform.config import kinds
 from usage_platform.config.kinds import AnyCase, Distinct, OneOrMore
-from usage_platform.hit import DIMENSIONS
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _skip_empty_keys(cls, given: object) -> object:
-        """A key with nothing after it counts as not given, but for `value: null` in `load.where`."""
-        if not isinstance(given, dict):
-            return given
-        known = {info.alias or name for name, info in cls.model_fields.items()} - {"value"}
-        return {key: value for key, value in given.items() if value is not None or key not in known}
+from usage_platform.config.section import Section
+from usage_platform.config.source import Source
+from usage_platform.core import names
+from usage_platform.core.hit import DIMENSIONS
 
 
 class Task(Section):
@@ -76,33 +65,6 @@ class Load(Section):
     ids: Annotated[tuple[kinds.IdKey, ...], OneOrMore, Distinct] = ()
 
 
-class Source(Section):
-    path: kinds.Location | None = None
-    table: kinds.TablePath | None = None
-    format: Annotated[Literal["native", "snowplow", "ga4", "segment", "access_log"], AnyCase] = "native"
-    site_id: str | None = None
-    timezone: kinds.TimeZone = "UTC"
-    columns: Annotated[dict[kinds.HitField, str], kinds.DistinctKeys] = {}
-    date_order: Annotated[Literal["dmy", "mdy"], AnyCase] | None = None
-    decimal: Literal[".", ","] | None = None
-    encoding: str = "utf-8"
-    heartbeat_seconds: float = Field(default=10, gt=0, le=3600)
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, given: str) -> str:
-        try:
-            "".encode(given)
-        except (LookupError, ValueError):
-            raise ValueError(f"{given!r} is no text encoding; try utf-8, utf-16 or cp1252") from None
-        return codecs.lookup(given).name.removesuffix("-sig")
-
-    @property
-    def name(self) -> str:
-        """Tells this source from the others in a list."""
-        return f"{self.site_id or ''}:{self.format}"
-
-
 class StoreSettings(Section):
     type: Annotated[Literal["parquet", "bigquery"], AnyCase] = "parquet"
     path: kinds.Location = "warehouse"
@@ -119,7 +81,7 @@ class Sessions(Section):
 
 class Clients(Section):
     dimensions: Annotated[tuple[str, ...], OneOrMore] = ()
-    usage: Annotated[dict[kinds.UsageName, str], kinds.DistinctKeys] = {}
+    usage: Annotated[dict[kinds.UsageName, str], kinds.DistinctKeys] = Field(default={})
 
     @field_validator("dimensions")
     @classmethod

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from usage_platform import hit
-from usage_platform.config import terms
-from usage_platform.config.conditions import compile_condition
 from usage_platform.config.models import Config, Transform, Where
-from usage_platform.errors import UsageError
+from usage_platform.core import hit
+from usage_platform.core.errors import UsageError
+from usage_platform.sql import terms
+from usage_platform.sql.conditions import compile_condition
 
 HIT_COLUMNS: dict[str, pl.DataType] = hit.FIELDS | {"submission_date": pl.Date()}
 
@@ -46,7 +46,7 @@ def custom_where(config: Config) -> list[pl.Expr]:
     """The condition of `extract.custom_where`, if it holds one."""
     if not config.extract.custom_where:
         return []
-    from usage_platform.config.parsing import as_appended
+    from usage_platform.sql.parsing import as_appended
 
     sql = as_appended(config.extract.custom_where)
     return [] if sql is None else [hit_condition(sql, config.timezone)]

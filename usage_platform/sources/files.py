@@ -6,7 +6,7 @@ from pathlib import Path
 
 from upath import UPath
 
-from usage_platform.store.files import locate
+from usage_platform.core.paths import locate
 
 # Hidden files, writers' markers and scratch folders, office lock files, and downloads in progress.
 _SKIPPED = re.compile(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from usage_platform.hit import FIELDS, is_open_field, slug
+from usage_platform.core.hit import FIELDS, is_open_field, slug
 from usage_platform.sources import agents, ids, limits
 from usage_platform.sources.columns import Columns, holds, key
 from usage_platform.sources.formats import FORMATS
@@ -18,7 +18,7 @@ from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESER
 from usage_platform.sources.values import as_json, as_text, first_of, nulls, only, packed
 
 if TYPE_CHECKING:
-    from usage_platform.config.models import Source
+    from usage_platform.config.source import Source
 
 JSON_SLICE_ROWS = 50_000
 

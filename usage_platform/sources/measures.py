@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from usage_platform.hit import FIELDS
+from usage_platform.core.hit import FIELDS
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Format
 from usage_platform.sources.numbers import LARGEST, read_numbers

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from usage_platform.config.models import Source
-from usage_platform.hit import FIELDS
+from usage_platform.config.source import Source
+from usage_platform.core.hit import FIELDS
 from usage_platform.sources import containers, limits
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS

@@ -15,8 +15,8 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from usage_platform.config.models import Source
-from usage_platform.errors import InputError
+from usage_platform.config.source import Source
+from usage_platform.core.errors import InputError
 from usage_platform.sources import containers, ids
 from usage_platform.sources.columns import holds, holds_pairs, key
 from usage_platform.sources.hits import explain

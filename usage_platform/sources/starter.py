@@ -12,7 +12,7 @@ import polars as pl
 import yaml
 from upath import UPath
 
-from usage_platform.errors import UsageError
+from usage_platform.core.errors import UsageError
 from usage_platform.sources import proposal
 from usage_platform.sources.files import find_files
 from usage_platform.sources.proposal import Proposal

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from usage_platform.config.models import Source
-from usage_platform.hit import FIELDS
+from usage_platform.config.source import Source
+from usage_platform.core.hit import FIELDS
 from usage_platform.sources import headers, ids, limits
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS

@@ -7,7 +7,7 @@ from itertools import product
 
 import polars as pl
 
-from usage_platform.hit import TIMESTAMP
+from usage_platform.core.hit import TIMESTAMP
 from usage_platform.sources.values import as_text, first_of, nulls, only
 
 _EARLIEST = int(datetime(1, 1, 1, tzinfo=UTC).timestamp())

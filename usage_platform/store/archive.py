@@ -3,9 +3,6 @@
 import os
 import secrets
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +11,9 @@ import polars as pl
 from upath import UPath
 
 from usage_platform import sources
-from usage_platform.errors import PastLimitError, StoreError
+from usage_platform.core.errors import PastLimitError, StoreError
+from usage_platform.core.paths import is_local
 from usage_platform.sources.limits import Refusal
-from usage_platform.store.base import Store
 from usage_platform.store.files import remove_folder
 from usage_platform.store.state import Delivery, State
 
@@ -61,54 +58,39 @@ class Piece:
         return rows.with_columns(_row=pl.int_range(self.offset + 1, self.offset + 1 + rows.height))
 
 
-def part_file(store: Store, delivery: Delivery, part: str) -> UPath:
-    return store.root / "archive" / delivery.folder / f"{part}.parquet"
+class Archive:
+    def __init__(self, root: UPath) -> None:
+        self._folder = root / "archive"
 
+    def part_file(self, delivery: Delivery, part: str) -> UPath:
+        return self._folder / delivery.folder / f"{part}.parquet"
 
-def pieces(store: Store, delivery_id: str, delivery: Delivery, part: str) -> list[Piece]:
-    file, rows = str(part_file(store, delivery, part)), delivery.rows[part]
-    return [
-        Piece(delivery_id, delivery.name, file, delivery.reading, offset, min(PIECE_ROWS, rows - offset))
-        for offset in range(0, rows, PIECE_ROWS)
-    ]
+    def pieces(self, delivery_id: str, delivery: Delivery, part: str) -> list[Piece]:
+        file, rows = str(self.part_file(delivery, part)), delivery.rows[part]
+        return [
+            Piece(delivery_id, delivery.name, file, delivery.reading, offset, min(PIECE_ROWS, rows - offset))
+            for offset in range(0, rows, PIECE_ROWS)
+        ]
 
+    def deposit(self, parts: Path) -> str:
+        """Moves a local folder of parts into the archive, under a new name that it returns."""
+        name = secrets.token_hex(8)
+        target = self._folder / name
+        target.mkdir(parents=True, exist_ok=True)
+        for part in parts.glob("*.parquet"):
+            if is_local(self._folder):
+                # The source file may be deleted once the state lists the delivery.
+                with part.open("rb+") as file:
+                    os.fsync(file.fileno())
+                shutil.move(part, (target / part.name).path)
+            else:
+                target.fs.put_file(str(part), (target / part.name).path)
+        return name
 
-@contextmanager
-def scratch(store: Store) -> Iterator[Path]:
-    """A local folder; inside the store if that is local, so that a crash leaves no hits elsewhere."""
-    parent = Path(store.root.path) / "staging" if _is_local(store) else None
-    if parent:
-        parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent) as folder:
-        yield Path(folder)
-
-
-def deposit(store: Store, parts: Path) -> str:
-    """Moves a local folder of parts into the archive, under a new name that it returns."""
-    name = secrets.token_hex(8)
-    target = store.root / "archive" / name
-    target.mkdir(parents=True, exist_ok=True)
-    for part in parts.glob("*.parquet"):
-        if _is_local(store):
-            # The source file may be deleted once the state lists the delivery.
-            with part.open("rb+") as file:
-                os.fsync(file.fileno())
-            shutil.move(part, (target / part.name).path)
-        else:
-            target.fs.put_file(str(part), (target / part.name).path)
-    return name
-
-
-def sweep(store: Store, state: State) -> None:
-    """Deletes staged files, and archive folders that the state does not list. Needs the lock."""
-    store.confirm_lock()
-    remove_folder(store.root / "staging")
-    archive, listed = store.root / "archive", {delivery.folder for delivery in state.deliveries.values()}
-    if archive.exists():
-        for folder in list(archive.iterdir()):
-            if folder.name not in listed and folder.is_dir():
-                remove_folder(folder)
-
-
-def _is_local(store: Store) -> bool:
-    return store.root.protocol in ("", "file")
+    def sweep(self, state: State) -> None:
+        """Deletes staged files, and archive folders that the state does not list. Needs the lock."""
+        archive, listed = self._folder, {delivery.folder for delivery in state.deliveries.values()}
+        if archive.exists():
+            for folder in list(archive.iterdir()):
+                if folder.name not in listed and folder.is_dir():
+                    remove_folder(folder)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from usage_platform.errors import StoreError
+from usage_platform.core.errors import StoreError
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 

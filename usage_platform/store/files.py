@@ -2,20 +2,19 @@
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 
 import polars as pl
 from upath import UPath
 
-from usage_platform.hit import flatten, nest
+from usage_platform.core.hit import flatten, nest
+from usage_platform.core.paths import is_local
 
 ALL_SAMPLES = range(100)
-
-
-def locate(location: str) -> UPath:
-    """A local path, or one on `gs://`, whose listings gcsfs would otherwise remember for ever."""
-    return UPath(location, use_listings_cache=False) if location.startswith("gs://") else UPath(location)
 
 
 def write_file(frame: pl.DataFrame, file: UPath, *, is_read_often: bool = False) -> None:
@@ -75,3 +74,13 @@ def union_schema(files: Sequence[str]) -> pl.Schema:
 def remove_folder(folder: UPath) -> None:
     if folder.exists():
         folder.fs.rm(folder.path, recursive=True)
+
+
+@contextmanager
+def scratch_folder(root: UPath) -> Iterator[Path]:
+    """A local folder; inside the store if that is local, so that a crash leaves no hits elsewhere."""
+    parent = Path(root.path) / "staging" if is_local(root) else None
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        yield Path(folder)

@@ -3,13 +3,17 @@
 import hashlib
 import json
 import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import date, datetime
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from usage_platform.config.models import Source
-from usage_platform.errors import StoreError
+from usage_platform.config.source import Source
+from usage_platform.core.errors import StoreError
+from usage_platform.store.day_records import DayRecord
 
 FORMAT_VERSION = 1
 UNDATED = "undated"
@@ -47,23 +51,6 @@ class SeenFile(BaseModel):
     problem: str | None = None
     # An unreadable file is tried again when its source's settings change.
     source_settings: str | None = None
-
-
-class DayRecord(BaseModel):
-    run_id: str
-    # Rows by delivery.
-    inputs: dict[str, int]
-    settings: str
-    source_settings: list[str]
-    # The fingerprint of each usage condition, by name.
-    usage: dict[str, str]
-    # The hit fields in `clients.dimensions`.
-    dimensions: list[str] = []
-    # Rows by table.
-    rows: dict[str, int]
-    # Hits trashed or left out of sessions by reason, and the day's active users.
-    counts: dict[str, int]
-    is_stale: bool = False
 
 
 class Rejections(BaseModel):
@@ -121,6 +108,20 @@ class State(BaseModel):
                 record.is_stale = True
 
 
-def fingerprint(*values: object) -> str:
-    """A short, stable digest of JSON-like values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+class StateStore(ABC):
+    """Keeps the state, and the lock that lets one writer change the store at a time."""
+
+    @abstractmethod
+    def lock(self, notify: Callable[[str], None]) -> AbstractContextManager[None]:
+        """Waits for the lock, and tells `notify` if it has to."""
+
+    def confirm_lock(self) -> None:  # noqa: B027
+        """Raises if the lock has been lost, where that can happen."""
+
+    @abstractmethod
+    def read(self) -> State:
+        """The last state written, or a new one. Needs no lock and creates nothing."""
+
+    @abstractmethod
+    def write(self, state: State) -> None:
+        """Replaces the state atomically."""

@@ -3,7 +3,7 @@
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.hit import nest
+from usage_platform.core.hit import nest
 from usage_platform.tables.clients_daily import CLIENTS_DAILY
 from usage_platform.tables.clients_last_seen import CLIENTS_LAST_SEEN
 from usage_platform.tables.hits import HITS, RAW_HITS, TRASH

@@ -6,7 +6,7 @@ from datetime import date
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.days import DAY
+from usage_platform.core.days import DAY
 from usage_platform.tables.spec import Columns, Table, dimension_columns, optional, required
 from usage_platform.tables.user_history import CLIENT_COLUMNS, SEEN_COLUMNS, SEEN_RULES
 from usage_platform.tables.visits import Walk, quotient, sum_or_null

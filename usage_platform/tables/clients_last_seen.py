@@ -6,7 +6,7 @@ from datetime import date
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.days import DAY
+from usage_platform.core.days import DAY
 from usage_platform.tables import bits28
 from usage_platform.tables.clients_daily import DAILY_RULES, daily_columns
 from usage_platform.tables.spec import Columns, Table, optional, required

@@ -4,7 +4,7 @@ from datetime import date
 
 import polars as pl
 
-from usage_platform.days import DAY
+from usage_platform.core.days import DAY
 
 WARM_UP_DAYS = 28
 # A client created longer than this before its first day is no new user.

@@ -5,39 +5,17 @@ from dataclasses import dataclass
 import polars as pl
 
 from usage_platform.config import Config, rules
-from usage_platform.hit import FIELDS, is_usable_client_id
+from usage_platform.core.hit import FIELD_DESCRIPTIONS, FIELDS, is_usable_client_id
 from usage_platform.tables.ordering import DELIVERY, Timeline
 from usage_platform.tables.spec import Columns, Table, optional, required
 
 KEPT, FILTER, FILTER_REGEXP, NO_CLIENT_ID, DUPLICATE = range(5)
 
-_DESCRIPTIONS = {
-    "tstamp": "When the hit happened.",
-    "client_id": "The cookie or device.",
-    "hit_id": "The source's id for the hit.",
-    "site_id": "The site or app.",
-    "event": "What happened. Page and screen views are `pageview`.",
-    "page.url.raw": "The page's address.",
-    "page.referrer.raw": "The address that the visitor came from.",
-    "user_agent.raw": "The User-Agent header.",
-    "user_agent.os": "The operating system.",
-    "user_agent.browser": "The browser or app.",
-    "user_agent.device": "The kind of device.",
-    "user_agent.is_crawler": "Whether a crawler sent the hit.",
-    "ip_address.raw": "The sender's IP address.",
-    "country": "The visitor's country.",
-    "normalized_channel": "The release channel.",
-    "app_version": "The app's version.",
-    "active_seconds": "Time of active use that the hit reports.",
-    "revenue": "Money that the hit reports. Refunds are negative.",
-    "profile_creation_date": "When the client says it was created.",
-}
-
 
 def _hit_columns(*never_null: str) -> Columns:
     filled = {"tstamp", "event", "user_agent.is_crawler", *never_null}
     return {"submission_date": required(pl.Date, "The day of `tstamp` in the project's time zone.")} | {
-        name: (required if name in filled else optional)(dtype, _DESCRIPTIONS[name])
+        name: (required if name in filled else optional)(dtype, FIELD_DESCRIPTIONS[name])
         for name, dtype in FIELDS.items()
     }
 

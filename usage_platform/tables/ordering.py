@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from usage_platform.hit import Frame
+from usage_platform.core.hit import Frame
 
 # Present when a day's rows come from several deliveries. It never decides an order.
 DELIVERY = "_delivery"

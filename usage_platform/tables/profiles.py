@@ -5,7 +5,7 @@ from datetime import date
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.hit import is_placeholder
+from usage_platform.core.hit import is_placeholder
 from usage_platform.tables.history import latest_among
 from usage_platform.tables.spec import Table, required
 

@@ -6,7 +6,7 @@ from datetime import date
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.days import DAY, days_between
+from usage_platform.core.days import DAY, days_between
 from usage_platform.tables import bits28
 from usage_platform.tables.cohorts import newcomers, wilson_interval
 from usage_platform.tables.spec import Table, optional, required

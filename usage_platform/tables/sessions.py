@@ -6,8 +6,8 @@ from datetime import date, timedelta
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.days import DAY, start_of
-from usage_platform.hit import TIMESTAMP
+from usage_platform.core.days import DAY, start_of
+from usage_platform.core.hit import TIMESTAMP
 from usage_platform.tables.attribution import CHANNEL_GROUPS, attribute
 from usage_platform.tables.spec import Columns, Table, dimension_columns, optional, required
 from usage_platform.tables.visits import MONEY, quotient

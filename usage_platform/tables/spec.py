@@ -8,7 +8,7 @@ import pandera.polars as pa
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.hit import OPEN_GROUPS, Frame
+from usage_platform.core.hit import OPEN_GROUPS, Frame
 
 Columns = dict[str, pa.Column]
 

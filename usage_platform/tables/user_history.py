@@ -5,7 +5,7 @@ from datetime import date
 
 import polars as pl
 
-from usage_platform.hit import TIMESTAMP
+from usage_platform.core.hit import TIMESTAMP
 from usage_platform.tables.ordering import detached
 from usage_platform.tables.spec import Table, optional, required
 from usage_platform.tables.visits import origin_key

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from usage_platform.hit import slug
+from usage_platform.core.hit import slug
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.reading import Reading
 

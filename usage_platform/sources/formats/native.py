@@ -1,6 +1,6 @@
 """Hits in the product's own schema, nested or with dotted names."""
 
-from usage_platform.hit import FIELDS
+from usage_platform.core.hit import FIELDS
 from usage_platform.sources.formats.format import Format, column
 
 FORMAT = Format(

@@ -1,5 +1,1 @@
-"""BigQuery as a store (`store.py`) and as a source of hits (`source.py`)."""
-
-from usage_platform.store.bigquery.store import BigQueryStore
-
-__all__ = ["BigQueryStore"]
+"""BigQuery as a store and as a source of hits."""

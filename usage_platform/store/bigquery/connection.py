@@ -15,7 +15,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import bigquery, bigquery_storage_v1
 
-from usage_platform.errors import StoreError, UsagePlatformError
+from usage_platform.core.errors import StoreError, UsagePlatformError
 
 Parameters = Mapping[str, str | int | date]
 

@@ -14,13 +14,13 @@ from google.cloud.bigquery.format_options import ParquetOptions
 
 from usage_platform.config import Config
 from usage_platform.config.checks import TABLE_ID_KEYS
-from usage_platform.days import DAY
-from usage_platform.errors import StoreError
-from usage_platform.store.base import DAILY_TABLES
+from usage_platform.core.days import DAY
+from usage_platform.core.errors import StoreError
+from usage_platform.core.fingerprints import fingerprint
+from usage_platform.sql.views import VIEWS, view_sql
 from usage_platform.store.bigquery.connection import Connection, retrying
 from usage_platform.store.bigquery.schema import Dtypes, dtypes_of, fields_of, widened
-from usage_platform.store.state import fingerprint
-from usage_platform.store.views import VIEWS, view_sql
+from usage_platform.store.tables import DAILY_TABLES
 
 if TYPE_CHECKING:
     from usage_platform.tables.spec import Table

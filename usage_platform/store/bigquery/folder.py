@@ -10,7 +10,7 @@ from datetime import date
 from upath import UPath
 
 from usage_platform.config import Config
-from usage_platform.errors import StoreError
+from usage_platform.core.errors import StoreError
 from usage_platform.store.files import remove_folder
 
 # So that late hits of the last week need no download either.

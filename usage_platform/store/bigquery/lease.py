@@ -14,7 +14,7 @@ import polars as pl
 from google.api_core.exceptions import Conflict
 from google.cloud import bigquery
 
-from usage_platform.errors import StoreError
+from usage_platform.core.errors import StoreError
 from usage_platform.store.bigquery.connection import Parameters, explained, retrying
 from usage_platform.store.bigquery.dataset import LABEL, STATE, Dataset
 from usage_platform.store.bigquery.spans import quoted

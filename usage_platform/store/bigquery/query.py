@@ -6,7 +6,7 @@ from google.cloud import bigquery
 from sqlglot import exp
 
 from usage_platform.analysis.statement import Statement
-from usage_platform.errors import StoreError, UsageError
+from usage_platform.core.errors import StoreError, UsageError
 from usage_platform.store.bigquery.connection import explained, first_line, retrying
 from usage_platform.store.bigquery.dataset import Dataset
 from usage_platform.store.bigquery.schema import plain_schema

@@ -11,7 +11,7 @@ from google.cloud import bigquery
 from polars.io.plugins import register_io_source
 
 from usage_platform.config import Config
-from usage_platform.hit import flatten, nest
+from usage_platform.core.hit import flatten, nest
 from usage_platform.store.bigquery.connection import explained
 from usage_platform.store.bigquery.dataset import Dataset, spec_of
 from usage_platform.store.bigquery.schema import dtypes_of

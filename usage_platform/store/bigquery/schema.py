@@ -8,8 +8,8 @@ import pyarrow as pa
 from google.cloud.bigquery import SchemaField
 from polars.datatypes import DataTypeClass
 
-from usage_platform.errors import StoreError
-from usage_platform.hit import TIMESTAMP
+from usage_platform.core.errors import StoreError
+from usage_platform.core.hit import TIMESTAMP
 
 Dtypes = Mapping[str, pl.DataType]
 

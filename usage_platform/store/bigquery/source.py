@@ -11,15 +11,15 @@ from google.cloud import bigquery
 
 from usage_platform import sources
 from usage_platform.config import Config
-from usage_platform.config.dates import resolve_day
-from usage_platform.config.models import Source
-from usage_platform.days import DAY, start_of
-from usage_platform.errors import InputError
+from usage_platform.config.source import Source
+from usage_platform.core.dates import resolve_day
+from usage_platform.core.days import DAY, start_of
+from usage_platform.core.errors import InputError
+from usage_platform.core.fingerprints import fingerprint
 from usage_platform.store.bigquery.connection import Connection, explained, retrying
 from usage_platform.store.bigquery.dataset import LABEL
 from usage_platform.store.bigquery.schema import plain_schema
 from usage_platform.store.bigquery.spans import literal
-from usage_platform.store.state import fingerprint
 
 # INFORMATION_SCHEMA.PARTITIONS refuses more than 1,000 tables, which is under three years of shards.
 _SHARDS = (

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from google.cloud.bigquery import Table
 
-from usage_platform.days import DAY, days_between
+from usage_platform.core.days import DAY, days_between
 
 # A job may change 4,000 partitions, and 160 days reach into 3,866 hours.
 MAX_DAYS = 160

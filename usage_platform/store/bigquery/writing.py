@@ -7,9 +7,8 @@ from pathlib import Path
 import polars as pl
 from google.cloud import bigquery
 
-from usage_platform.errors import StoreError
-from usage_platform.hit import flatten
-from usage_platform.store.base import Transfer
+from usage_platform.core.errors import StoreError
+from usage_platform.core.hit import flatten
 from usage_platform.store.bigquery import spans
 from usage_platform.store.bigquery.connection import Parameters, retrying
 from usage_platform.store.bigquery.dataset import Dataset
@@ -17,6 +16,7 @@ from usage_platform.store.bigquery.lease import Lease
 from usage_platform.store.bigquery.reading import conform
 from usage_platform.store.bigquery.schema import dtypes_of
 from usage_platform.store.files import scan_files, union_schema
+from usage_platform.store.tables import Transfer
 
 
 def columns_in(files: Sequence[str]) -> pl.Schema:

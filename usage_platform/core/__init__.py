@@ -1,0 +1,1 @@
+"""What every other package builds on: the hit, days, names and errors."""

@@ -1,0 +1,180 @@
+"""The fields of a hit.
+
+In memory a hit is flat, with dotted column names. Stored tables nest them: `nest` and `flatten`
+convert. Beside `FIELDS`, a hit has any number of text columns `ids.<key>` and `properties.<name>`.
+"""
+
+import hashlib
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import TypeVar
+
+import polars as pl
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+TIMESTAMP = pl.Datetime("us", "UTC")
+FIELDS: dict[str, pl.DataType] = {
+    "tstamp": TIMESTAMP,
+    "client_id": pl.String(),
+    "hit_id": pl.String(),
+    "site_id": pl.String(),
+    "event": pl.String(),
+    "page.url.raw": pl.String(),
+    "page.referrer.raw": pl.String(),
+    "user_agent.raw": pl.String(),
+    "user_agent.os": pl.String(),
+    "user_agent.browser": pl.String(),
+    "user_agent.device": pl.String(),
+    "user_agent.is_crawler": pl.Boolean(),
+    "ip_address.raw": pl.String(),
+    "country": pl.String(),
+    "normalized_channel": pl.String(),
+    "app_version": pl.String(),
+    "active_seconds": pl.Float64(),
+    "revenue": pl.Float64(),
+    "profile_creation_date": pl.Date(),
+}
+FIELD_DESCRIPTIONS = {
+    "tstamp": "When the hit happened.",
+    "client_id": "The cookie or device.",
+    "hit_id": "The source's id for the hit.",
+    "site_id": "The site or app.",
+    "event": "What happened. Page and screen views are `pageview`.",
+    "page.url.raw": "The page's address.",
+    "page.referrer.raw": "The address that the visitor came from.",
+    "user_agent.raw": "The User-Agent header.",
+    "user_agent.os": "The operating system.",
+    "user_agent.browser": "The browser or app.",
+    "user_agent.device": "The kind of device.",
+    "user_agent.is_crawler": "Whether a crawler sent the hit.",
+    "ip_address.raw": "The sender's IP address.",
+    "country": "The visitor's country.",
+    "normalized_channel": "The release channel.",
+    "app_version": "The app's version.",
+    "active_seconds": "Time of active use that the hit reports.",
+    "revenue": "Money that the hit reports. Refunds are negative.",
+    "profile_creation_date": "When the client says it was created.",
+}
+OPEN_GROUPS = ("ids.", "properties.")
+
+# Column of the derived tables -> the hit field that it comes from.
+DIMENSIONS = {
+    "site_id": "site_id",
+    "os": "user_agent.os",
+    "browser": "user_agent.browser",
+    "device": "user_agent.device",
+    "country": "country",
+    "normalized_channel": "normalized_channel",
+    "app_version": "app_version",
+}
+
+_PLACEHOLDER_WORDS = (
+    *(
+        "",
+        "null",
+        "(null)",
+        "<null>",
+        "\\n",
+        "undefined",
+        "none",
+        "(none)",
+        "nil",
+        "<nil>",
+        "nan",
+        "n/a",
+        "na",
+    ),
+    *(
+        "<na>",
+        "anonymous",
+        "anon",
+        "guest",
+        "unknown",
+        "(not set)",
+        "not set",
+        "not_set",
+        "not_authenticated",
+    ),
+    *("true", "false", "[object object]", "{}", "[]", '""', "''", "-", "--", "?", "-1"),
+)
+_SPELLINGS = {
+    spelling
+    for word in (*_PLACEHOLDER_WORDS, "0", "00000000-0000-0000-0000-000000000000")
+    for spelling in (word, word.upper(), word.capitalize())
+} | {"NaN", "[object Object]"}
+_PLACEHOLDERS = [
+    *_PLACEHOLDER_WORDS,
+    *sorted(
+        hashlib.new(algorithm, spelling.encode(), usedforsecurity=False).hexdigest()
+        for spelling in _SPELLINGS
+        for algorithm in ("md5", "sha1", "sha256")
+    ),
+]
+
+
+def is_placeholder(value: pl.Expr) -> pl.Expr:
+    """Whether an id stands for "no id": null, a word such as `undefined`, all zeros, or a hash of one."""
+    text = value.str.strip_chars().str.to_lowercase()
+    return (text.is_in(_PLACEHOLDERS) | text.str.contains(r"^[0\-:.]+$")).fill_null(True)
+
+
+def is_usable_client_id(client_id: pl.Expr) -> pl.Expr:
+    """No placeholder is, except a lone `0`: clients numbered from zero are common."""
+    return ~is_placeholder(client_id) | client_id.eq_missing("0")
+
+
+def is_open_field(name: str) -> bool:
+    return name.startswith(OPEN_GROUPS)
+
+
+@lru_cache(maxsize=20_000)
+def slug(name: str) -> str:
+    """An id's key or a property's name as BigQuery takes it. A checksum stands in for other scripts."""
+    plain = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name.strip().casefold()))
+    spelled = re.sub(r"[^a-z0-9_]+", "_", plain).strip("_")
+    if not spelled or len(spelled) > 128 or re.search(r"[^\Wa-z0-9_]", plain):
+        spelled = f"{spelled[:100] or 'column'}_{zlib.crc32(plain.encode()):08x}"
+    return f"_{spelled}" if spelled[0].isdigit() else spelled
+
+
+def with_fields(hits: Frame, names: Iterable[str]) -> Frame:
+    """Adds as nulls those of the fields that no hit carries."""
+    present = set(hits.collect_schema())
+    return hits.with_columns(
+        pl.lit(None, FIELDS.get(name, pl.String())).alias(name) for name in sorted(set(names) - present)
+    )
+
+
+def nest(frame: Frame) -> Frame:
+    """Turns dotted columns into structs."""
+    return frame.select(_nested({name: pl.col(name) for name in frame.collect_schema()}))
+
+
+def flatten(frame: Frame) -> Frame:
+    """Turns structs into dotted columns."""
+    return frame.select(
+        leaf for name, dtype in frame.collect_schema().items() for leaf in _leaves(pl.col(name), name, dtype)
+    )
+
+
+def _nested(columns: Mapping[str, pl.Expr]) -> list[pl.Expr]:
+    groups: dict[str, dict[str, pl.Expr]] = {}
+    for name, column in columns.items():
+        head, _, rest = name.partition(".")
+        groups.setdefault(head, {})[rest] = column
+    return [
+        (group[""] if "" in group else pl.struct(_nested(group))).alias(head)
+        for head, group in groups.items()
+    ]
+
+
+def _leaves(column: pl.Expr, name: str, dtype: object) -> Iterator[pl.Expr]:
+    if isinstance(dtype, pl.Struct):
+        for field in dtype.fields:
+            yield from _leaves(column.struct.field(field.name), f"{name}.{field.name}", field.dtype)
+    else:
+        yield column.alias(name)

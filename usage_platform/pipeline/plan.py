@@ -1,0 +1,171 @@
+"""What is stale, and in which stretches to build it. Loads neither Dagster nor pandera."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from itertools import pairwise
+
+from usage_platform.config import Config
+from usage_platform.config.source import Source
+from usage_platform.core.dates import resolve_day
+from usage_platform.core.days import DAY, day_of, days_between
+from usage_platform.core.errors import ConfigError
+from usage_platform.core.fingerprints import fingerprint
+from usage_platform.store import Store
+from usage_platform.store.state import State
+from usage_platform.store.tables import SHORT_TERM_DAYS
+
+# A crash loses at most one stretch of work.
+STRETCH_DAYS = 200
+STRETCH_HITS = 100_000_000
+_WRONG_CLOCK_GAP_DAYS = 365
+_WRONG_CLOCK_SHARE = 0.01
+_LONGEST_GAP_YEARS = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    # Rows by day and delivery, for every day in the archive.
+    inputs: dict[date, dict[str, int]]
+    first_day: date | None
+    # The days that the tables should have.
+    days: list[date]
+    # Those from the first one that is missing or outdated: each day builds on the one before.
+    stale: list[date]
+    # Days that the tables have and should not.
+    surplus: list[date]
+    # Hits that came too late for `task.start_date`, by day.
+    late: dict[date, int]
+    # The days after `days` that have hits, but for those whose hits are all rejected as too far ahead.
+    unfinished: list[date]
+    # Set when days before it should move to `hits_longterm`.
+    age_before: date | None
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.stale or self.surplus or self.age_before)
+
+    @property
+    def fresh(self) -> list[date]:
+        return self.days[: len(self.days) - len(self.stale)]
+
+    @property
+    def waiting(self) -> list[date]:
+        return [*self.late, *self.unfinished]
+
+    def rows(self, day: date) -> int:
+        return sum(self.inputs.get(day, {}).values())
+
+    def next_stretch(self) -> list[date]:
+        hits = 0
+        for length, day in enumerate(self.stale[:STRETCH_DAYS]):
+            if hits >= STRETCH_HITS:
+                return self.stale[:length]
+            hits += self.rows(day)
+        return self.stale[:STRETCH_DAYS]
+
+
+def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
+    config, now = store.config, now or datetime.now(UTC)
+    require_same_timezone(config, state)
+    today = day_of(now, config.timezone)
+    inputs = inputs_by_day(state)
+    first_day = find_first_day(config, inputs, today)
+
+    days: list[date] = []
+    if first_day is not None and (latest := max((day for day in inputs if day <= today), default=None)):
+        finished = resolve_day(config.task.end_date, config.timezone, now) - DAY
+        # A day that is built stays built, even if the end date moves back.
+        days = days_between(first_day, min(latest, max([finished, *state.days])))
+    surplus = sorted((state.days.keys() | state.unrecorded) - set(days))
+
+    bound = resolve_day(config.task.start_date, config.timezone, now) if config.task.start_date else date.min
+    lost = store.tables.lost_days(state)
+    late: dict[date, int] = {}
+    stale: list[date] = []
+    for place, day in enumerate(days):
+        record, current = state.days.get(day), inputs.get(day, {})
+        # A surplus day has left its traces in all days after it, and in the sessions of the day before.
+        is_tainted = bool(surplus) and (surplus[0] < day or (day == days[-1] and surplus[-1] > day))
+        if record and not (record.is_stale or is_tainted or day in lost):
+            if record.inputs == current:
+                continue
+            if day < bound and record.inputs and record.inputs.items() <= current.items():
+                late[day] = sum(current.values()) - sum(record.inputs.values())
+                continue
+        stale = days[place:]
+        break
+
+    cutoff = today - DAY * SHORT_TERM_DAYS
+    is_aging = store.tables.has_longterm and any(
+        (state.aged_before or date.min) <= day < cutoff for day in days
+    )
+    after = days[-1] + DAY if days else first_day or date.min
+    unfinished = [day for day in inputs if after <= day <= today + DAY]
+    return Plan(inputs, first_day, days, stale, surplus, late, unfinished, cutoff if is_aging else None)
+
+
+def inputs_by_day(state: State) -> dict[date, dict[str, int]]:
+    inputs: dict[date, dict[str, int]] = defaultdict(dict)
+    for delivery_id, delivery in state.deliveries.items():
+        for day, rows in delivery.days.items():
+            inputs[day][delivery_id] = rows
+    return dict(sorted(inputs.items()))
+
+
+def find_first_day(config: Config, inputs: dict[date, dict[str, int]], today: date) -> date | None:
+    """`first_day`, or else the earliest hit's day, leaving out the few that come from wrong clocks."""
+    if config.first_day is not None:
+        return config.first_day
+    rows = Counter({day: sum(deliveries.values()) for day, deliveries in inputs.items() if day <= today})
+    first, before, total = min(rows, default=None), 0, rows.total()
+    for day, following in pairwise(rows):
+        before += rows[day]
+        if before >= total * _WRONG_CLOCK_SHARE:
+            break
+        if (following - day).days >= _WRONG_CLOCK_GAP_DAYS:
+            first = following
+    return first
+
+
+def require_plausible_span(config: Config, plan: Plan) -> None:
+    """A few hits from 1970 in a small first file would have every day since then built."""
+    if config.first_day is not None or not plan.stale:
+        return
+    for day, following in pairwise(day for day in plan.inputs if plan.days[0] <= day <= plan.days[-1] + DAY):
+        if (following - day).days > _LONGEST_GAP_YEARS * 365:
+            raise ConfigError(
+                f"No hit lies between {day} and {following}, over {_LONGEST_GAP_YEARS} years. If the earlier "
+                f"ones come from wrong clocks, set first_day: {following}. To build every day in between, "
+                f"set first_day: {plan.days[0]}."
+            )
+
+
+def require_same_timezone(config: Config, state: State) -> None:
+    if state.deliveries and state.timezone != config.timezone:
+        raise ConfigError(
+            f"The store's days begin at midnight in {state.timezone}, but timezone is now {config.timezone}. "
+            "Change it back, or run `usage-platform reset` to rebuild every day in the new zone."
+        )
+
+
+def table_settings(config: Config) -> str:
+    """The fingerprint of the settings that shape the tables."""
+    shaping = {"extract", "transforms", "sessions", "clients", "retention"}
+    settings = config.model_dump(include=shaping, exclude_defaults=True)
+    load = config.load.model_dump(include={"site_id", "where", "stitching", "ids"}, exclude_defaults=True)
+    return fingerprint({name: value for name, value in settings.items() if value}, load)
+
+
+def source_settings(source: Source) -> str:
+    """The fingerprint of the settings by which a source's rows are read."""
+    return fingerprint(source.model_dump(exclude={"path", "table", "rewritten"}, exclude_defaults=True))
+
+
+def days_under_other_settings(config: Config, state: State) -> list[date]:
+    tables, sources = table_settings(config), {source_settings(source) for source in config.sources}
+    return [
+        day
+        for day, record in sorted(state.days.items())
+        if record.settings != tables or not sources.issuperset(record.source_settings)
+    ]

@@ -1,0 +1,1 @@
+"""BigQuery SQL: conditions as polars expressions, the local dialect, and the views."""

@@ -1,0 +1,189 @@
+"""The BigQuery store's tables."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+from google.cloud.bigquery import Table
+from upath import UPath
+
+from usage_platform.config import Config
+from usage_platform.core.days import DAY, day_of
+from usage_platform.core.errors import StoreError
+from usage_platform.core.hit import flatten
+from usage_platform.sql.views import VIEWS
+from usage_platform.store.bigquery import spans, writing
+from usage_platform.store.bigquery.connection import explained, retrying
+from usage_platform.store.bigquery.dataset import STATE
+from usage_platform.store.bigquery.folder import Mirror, mirrored_days
+from usage_platform.store.bigquery.lease import read_row, state_in
+from usage_platform.store.bigquery.reading import TableReader
+from usage_platform.store.bigquery.state import BigQueryState
+from usage_platform.store.files import scan_files, scratch_folder, write_file
+from usage_platform.store.state import State
+from usage_platform.store.tables import DAILY_TABLES, SHORT_TERM_DAYS, TableStore, Transfer
+
+_WHOLE_DAY = "part-00-99.parquet"
+
+
+class BigQueryTables(TableStore):
+    copies_raw_hits = True
+
+    def __init__(self, config: Config, root: UPath, state: BigQueryState) -> None:
+        self.config, self.dataset, self._root, self._state = config, state.dataset, root, state
+        self._mirror = Mirror(root)
+
+    @property
+    def has_longterm(self) -> bool:
+        return True
+
+    def prepare(self) -> None:
+        with explained("lock the store"):
+            self._create_missing()
+
+    def lost_days(self, state: State) -> set[date]:
+        with explained("list the store's tables"):
+            return _days_with_rows(state, self.dataset.missing()) if state.days else set()
+
+    def scan(
+        self, table: str, days: Iterable[date] | None = None, columns: Sequence[str] | None = None
+    ) -> pl.LazyFrame:
+        rows = TableReader(self.dataset, table, self.config).scan(days)
+        return rows if columns is None else rows.select(columns)
+
+    def files(self, table: str, days: Iterable[date] | None = None) -> dict[date, list[str]]:
+        """A writer gets the mirror's files. Others get downloads, which last as long as this object."""
+        wanted = None if days is None else set(days)
+        if wanted is None or not self._state.is_locked or not mirrored_days(table, self.config):
+            folder = Path(tempfile.mkdtemp(dir=self._downloads.name))
+            return TableReader(self.dataset, table, self.config).download(wanted, folder)
+        held = self._mirror.files(table)
+        if absent := wanted - held.keys():
+            self._refill(table, absent)
+            held = self._mirror.files(table)
+        return {day: held[day] for day in sorted(wanted & held.keys())}
+
+    def rejected_files(self) -> list[str]:
+        file = Path(tempfile.mkdtemp(dir=self._downloads.name)) / "rejected.parquet"
+        self.scan("rejected").sink_parquet(file)
+        return [str(file)]
+
+    def publish(self, table: str, staged: Mapping[date, UPath]) -> Transfer:
+        parts = {day: sorted(folder.glob("part-*.parquet")) for day, folder in staged.items()}
+        files = {day: [str(part) for part in each] for day, each in parts.items()}
+        sizes = {day: sum(part.stat().st_size for part in each) for day, each in parts.items()}
+        transfers = []
+        with explained(f"publish {table}"), scratch_folder(self._root) as scratch:
+            self._state.confirm_lock()
+            main = self.dataset.widen(table, writing.columns_in([f for each in files.values() for f in each]))
+            writing.check_days(main, files)
+            self._mirror.remove(table, staged)
+            for home, twin, days in self._homes(table, main, list(staged)):
+                for span in spans.spans(days, sizes):
+                    chosen = [file for day in span.days for file in files[day]]
+                    transfers.append(
+                        writing.replace(
+                            self.dataset, self._state.lease, home, chosen, span.parameters, scratch, twin
+                        )
+                    )
+        self._keep_in_mirror(table, parts)
+        downloaded = self.dataset.connection.bytes_read.pop(main.table_id, 0)
+        return Transfer(
+            sum(each.bytes_written for each in transfers),
+            sum(each.bytes_read for each in transfers) + downloaded,
+        )
+
+    def publish_rejected(self, staged: UPath | None) -> None:
+        files = sorted(map(str, staged.glob("part-*.parquet"))) if staged else []
+        with explained("publish rejected"), scratch_folder(self._root) as scratch:
+            table = self.dataset.widen("rejected", writing.columns_in(files))
+            writing.replace(self.dataset, self._state.lease, table, files, {}, scratch)
+
+    def drop(self, days: Sequence[date]) -> None:
+        self._state.confirm_lock()
+        for name in DAILY_TABLES:
+            self._mirror.remove(name, days)
+        with explained("delete days"):
+            deletes = [spans.delete(self.dataset.get(name)) for name in (*DAILY_TABLES, "hits_longterm")]
+            for span in spans.spans(days):
+                retrying(self._state.lease.write)(spans.atomically(deletes), span.parameters)
+
+    def age_hits(self, before: date) -> list[date]:
+        with explained("move hits to hits_longterm"):
+            # A killed run may have added columns to only one of the two.
+            hits = self.dataset.widen("hits", {})
+            listing = (
+                f"SELECT DISTINCT submission_date FROM {spans.quoted(hits)} "
+                "WHERE submission_date <= @last AND tstamp < @until ORDER BY submission_date"
+            )
+            bounds = spans.Span(before - DAY, before - DAY).parameters
+            days = [row[0] for row in retrying(self.dataset.connection.run)(listing, bounds).result()]
+            move = spans.atomically([spans.copy(hits, self.dataset.get("hits_longterm")), spans.delete(hits)])
+            for span in spans.spans(days):
+                retrying(self._state.lease.write)(move, span.parameters)
+        return days
+
+    @cached_property
+    def _downloads(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="usage-platform-")
+
+    def _create_missing(self) -> None:
+        row = read_row(self.dataset)
+        self._mirror.hand_over(row["previous_holder"], self._state.lease.holder)
+        missing = self.dataset.missing(tidy=True)
+        if not missing and row["state"]:
+            return
+        self.dataset.require_lasting_tables()
+        state = state_in(row, self.dataset.path(STATE))
+        # Once a deleted table has been made anew, only the state can tell that its days are gone.
+        state.mark_stale(min(_days_with_rows(state, missing), default=date.max))
+        if "rejected" in missing and state.rejections.fingerprint:
+            state.rejections.fingerprint = "lost"
+        self._state.write(state)
+        for name in missing:
+            (self.dataset.define_view if name in VIEWS else self.dataset.create)(name)
+
+    def _homes(
+        self, name: str, table: Table, days: list[date]
+    ) -> list[tuple[Table, Table | None, list[date]]]:
+        """Each table to write, the other one that its days must leave, and those days."""
+        if name != "hits":
+            return [(table, None, days)]
+        today, longterm = day_of(datetime.now(UTC), self.config.timezone), self.dataset.get("hits_longterm")
+        cutoff = max(today - DAY * SHORT_TERM_DAYS, self._state.read().aged_before or date.min)
+        return [
+            (longterm, table, [day for day in days if day < cutoff]),
+            (table, longterm, [day for day in days if day >= cutoff]),
+        ]
+
+    def _keep_in_mirror(self, table: str, parts: Mapping[date, Sequence[UPath]]) -> None:
+        if keep := mirrored_days(table, self.config):
+            self._state.confirm_lock()
+            for day in sorted(parts)[-keep:]:
+                self._mirror.add(table, day, parts[day])
+            self._mirror.prune(table, keep)
+
+    def _refill(self, table: str, days: set[date]) -> None:
+        records, reader = self._state.read().days, TableReader(self.dataset, table, self.config)
+        self._mirror.remove(table, days)
+        with scratch_folder(self._root) as scratch:
+            found = reader.download(days, scratch)
+            self._state.confirm_lock()
+            for day in sorted(found.keys() | (days & records.keys())):
+                rows = scan_files(found[day]).collect() if day in found else reader.schema.to_frame()
+                record = records.get(day)
+                if record and not record.is_stale and record.rows[table] != rows.height:
+                    raise StoreError(
+                        f"{self.dataset.path(table)} has {rows.height} rows on {day}, but "
+                        f"{record.rows[table]} were published. Run `usage-platform redo {day}` to rebuild it."
+                    )
+                write_file(flatten(rows), self._mirror.folder(table, day) / _WHOLE_DAY)
+                self._mirror.add(table, day, [])
+
+
+def _days_with_rows(state: State, tables: Iterable[str]) -> set[date]:
+    names = {"hits" if name == "hits_longterm" else name for name in tables}
+    return {day for day, record in state.days.items() if any(record.rows.get(name) for name in names)}

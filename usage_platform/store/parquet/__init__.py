@@ -1,0 +1,1 @@
+"""The local store: Parquet files and `state.json` under one folder."""

@@ -1,0 +1,129 @@
+"""The local store's tables: `<table>/<day>/part-<samples>.parquet` under one folder."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from pathlib import Path
+
+from upath import UPath
+
+from usage_platform.config import Config
+from usage_platform.store.files import ALL_SAMPLES, samples_of
+from usage_platform.store.state import State, StateStore
+from usage_platform.store.tables import DAILY_TABLES, TableStore, Transfer
+
+_FOLDERS = (*DAILY_TABLES, "hits_longterm")
+
+
+class ParquetTables(TableStore):
+    copies_raw_hits = False
+
+    def __init__(self, config: Config, state: StateStore) -> None:
+        self.config, self._state = config, state
+        self._folder = Path(config.store.path)
+
+    @property
+    def has_longterm(self) -> bool:
+        return self.config.load.table_id_longterm is not None
+
+    def prepare(self) -> None:
+        self._undo_broken_swaps()
+
+    def files(self, table: str, days: Iterable[date] | None = None) -> dict[date, list[str]]:
+        wanted = None if days is None else set(days)
+        return {
+            day: _parts(folder)
+            for day, folder in sorted(self._day_folders(table).items())
+            if wanted is None or day in wanted
+        }
+
+    def rejected_files(self) -> list[str]:
+        return _parts(self._folder / "rejected")
+
+    def publish(self, table: str, staged: Mapping[date, UPath]) -> Transfer:
+        homes = self._day_folders("hits_all") if table == "hits" else {}
+        aged_before = self._state.read().aged_before if table == "hits" and self.has_longterm else None
+        written = 0
+        for day, folder in staged.items():
+            is_old = aged_before is not None and day < aged_before
+            target = homes.get(day, self._folder / ("hits_longterm" if is_old else table) / str(day))
+            written += sum(Path(part).stat().st_size for part in _parts(Path(folder.path)))
+            self._replace(target, Path(folder.path))
+        return Transfer(bytes_written=written)
+
+    def publish_rejected(self, staged: UPath | None) -> None:
+        if staged is None:
+            self._remove(self._folder / "rejected")
+        else:
+            self._replace(self._folder / "rejected", Path(staged.path))
+
+    def drop(self, days: Sequence[date]) -> None:
+        for table in _FOLDERS:
+            for day in days:
+                self._remove(self._folder / table / str(day))
+
+    def age_hits(self, before: date) -> list[date]:
+        old = {day: folder for day, folder in sorted(self._day_folders("hits").items()) if day < before}
+        for day, folder in old.items():
+            self._replace(self._folder / "hits_longterm" / str(day), folder)
+        return list(old)
+
+    def lost_days(self, state: State) -> set[date]:
+        tables = ["hits_all" if table == "hits" else table for table in DAILY_TABLES if table != "raw_hits"]
+        folders = [self._day_folders(table) for table in tables]
+        return {
+            day for day in state.days if not all(day in each and _is_whole(each[day]) for each in folders)
+        }
+
+    def _day_folders(self, table: str) -> dict[date, Path]:
+        names = ("hits", "hits_longterm") if table == "hits_all" else (table,)
+        return {
+            date.fromisoformat(folder.name): folder
+            for name in names
+            for folder in (self._folder / name).glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]")
+        }
+
+    def _replace(self, target: Path, new: Path) -> None:
+        target.parent.mkdir(exist_ok=True)
+        old_parts, new_parts = _parts(target), _parts(new)
+        if not target.exists():
+            new.rename(target)
+        elif len(old_parts) == len(new_parts) == 1:
+            Path(new_parts[0]).replace(old_parts[0])
+        else:
+            # No portable call swaps two folders, so the old one is kept until the new one is in place.
+            aside = self._folder / "replaced" / target.relative_to(self._folder).as_posix().replace("/", "@")
+            aside.parent.mkdir(exist_ok=True)
+            target.rename(aside)
+            try:
+                new.rename(target)
+            finally:
+                self._undo_broken_swaps()
+
+    def _remove(self, folder: Path) -> None:
+        """Takes a folder out of view in one step, and then deletes it."""
+        if folder.exists():
+            aside = self._folder / "staging" / "removed"
+            aside.parent.mkdir(exist_ok=True)
+            shutil.rmtree(aside, ignore_errors=True)
+            shutil.rmtree(folder.rename(aside))
+
+    def _undo_broken_swaps(self) -> None:
+        for aside in list((self._folder / "replaced").glob("*")):
+            target = self._folder / aside.name.replace("@", "/")
+            if target.exists():
+                self._remove(aside)
+            else:
+                aside.rename(target)
+
+
+def _is_whole(day: Path) -> bool:
+    """Whether a day's files hold every sample."""
+    return sum(
+        len(samples_of(file.name)) for file in os.scandir(day) if file.name.startswith("part-")
+    ) >= len(ALL_SAMPLES)
+
+
+def _parts(folder: Path) -> list[str]:
+    return sorted(str(file) for file in folder.glob("part-*.parquet"))

@@ -1,0 +1,103 @@
+"""The interface to a store's tables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+from upath import UPath
+
+from usage_platform.config import Config
+from usage_platform.store.files import scan_files
+from usage_platform.store.state import State
+
+DAILY_TABLES = (
+    "raw_hits",
+    "hits",
+    "trash",
+    "user_history",
+    "open_sessions",
+    "sessions",
+    "id_links",
+    "profiles",
+    "clients_daily",
+    "clients_last_seen",
+    "retention",
+)
+SHORT_TERM_DAYS = 160
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """What a publish cost."""
+
+    bytes_written: int = 0
+    bytes_read: int = 0
+
+
+class TableStore(ABC):
+    """Keeps tables by day. Days go in and come out as Parquet files with nested columns."""
+
+    config: Config
+    # Whether `raw_hits` is a table of its own. If not, it is read from the archive.
+    copies_raw_hits: bool
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Readies the tables for a writer that has just taken the lock."""
+
+    @abstractmethod
+    def files(self, table: str, days: Iterable[date] | None = None) -> dict[date, list[str]]:
+        """The Parquet files of those of the days that exist, in order; of all days by default.
+
+        `hits_all` spans `hits` and `hits_longterm`.
+        """
+
+    @abstractmethod
+    def rejected_files(self) -> list[str]:
+        """The Parquet files of `rejected`, which has no days."""
+
+    @abstractmethod
+    def publish(self, table: str, staged: Mapping[date, UPath]) -> Transfer:
+        """Replaces each day atomically with the files in its staged folder, which it may move.
+
+        A day of `hits` goes to `hits_longterm` if it is old enough or lies there already.
+        """
+
+    @abstractmethod
+    def publish_rejected(self, staged: UPath | None) -> None:
+        """Replaces `rejected` atomically with the files in a staged folder, or with no rows."""
+
+    @abstractmethod
+    def drop(self, days: Sequence[date]) -> None:
+        """Removes these days from every table."""
+
+    @abstractmethod
+    def age_hits(self, before: date) -> list[date]:
+        """Moves the days of `hits` before `before` to `hits_longterm`, and returns them."""
+
+    @property
+    @abstractmethod
+    def has_longterm(self) -> bool:
+        """Whether old hits move to `hits_longterm`."""
+
+    def lost_days(self, state: State) -> set[date]:
+        """The recorded days that someone has deleted from a table, where that is cheap to tell."""
+        return set()
+
+    def scan(
+        self, table: str, days: Iterable[date] | None = None, columns: Sequence[str] | None = None
+    ) -> pl.LazyFrame:
+        """Rows in the order of their days, with every column that any day has, or these top-level ones."""
+        if table == "rejected":
+            files = self.rejected_files()
+        else:
+            files = [file for day in self.files(table, days).values() for file in day]
+        if files:
+            frame = scan_files(files)
+        else:
+            from usage_platform.tables.catalog import empty_table
+
+            frame = empty_table(table, self.config).lazy()
+        return frame if columns is None else frame.select(columns)
