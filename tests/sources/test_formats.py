@@ -11,7 +11,7 @@ from usage_platform.core.hit import FIELDS
 from usage_platform.sources import explain, needed_columns, to_hits
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.formats.snowplow import TSV_COLUMNS
-from usage_platform.sources.log_lines import is_log_line
+from usage_platform.sources.logs.lines import is_log_line
 
 NOON = datetime(2026, 1, 31, 12, tzinfo=UTC)
 FIREFOX = "Mozilla/5.0 (X11; Linux x86_64; rv:120.0) Gecko/20100101 Firefox/120.0"

@@ -8,7 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from usage_platform.core.errors import InputError
-from usage_platform.sources import explain, hits, json_cells, json_objects, json_shapes, json_values, to_hits
+from usage_platform.sources import explain, hits, to_hits
+from usage_platform.sources.json import cells as json_cells
+from usage_platform.sources.json import objects as json_objects
+from usage_platform.sources.json import parsing as json_values
+from usage_platform.sources.json import shapes as json_shapes
 
 READING = {"format": "native", "columns": {}, "site_id": None}
 START = '{"tstamp":"2026-01-31T12:00:00Z","client_id":"a"'

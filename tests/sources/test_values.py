@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from usage_platform.sources.agents import FIELDS, describe
-from usage_platform.sources.numbers import decimal_clues, read_numbers
-from usage_platform.sources.times import date_clues, local_days, read_times
+from usage_platform.sources.values.agents import FIELDS, describe
+from usage_platform.sources.values.numbers import decimal_clues, read_numbers
+from usage_platform.sources.values.times import date_clues, local_days, read_times
 
 seeded = settings(max_examples=40, derandomize=True, database=None, deadline=None)
 

@@ -11,8 +11,9 @@ from usage_platform.analysis.history import History
 from usage_platform.analysis.users import USER, Users
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import is_usable_client_id, slug
-from usage_platform.sources import columns, containers, limits, times
+from usage_platform.sources import columns, containers, limits
 from usage_platform.sources.reading import ROW
+from usage_platform.sources.values import times
 
 _DATES = (
     *("date", "enrolment_date", "enrollment_date", "anchor_date"),

@@ -20,7 +20,8 @@ def init(
 ) -> None:
     """Look at files of hits and write a usage.yaml for them."""
     from usage_platform.config.loading import DEFAULT_FILE, parse_config
-    from usage_platform.sources import find_files, starter
+    from usage_platform.sources import find_files
+    from usage_platform.sources.proposal import settings as starter
 
     target = config or Path(DEFAULT_FILE)
     if os.path.lexists(target):

@@ -8,11 +8,15 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from usage_platform.sources import json_pairs, json_values, limits, log_lines, ndjson
-from usage_platform.sources.json_depth import TooDeep
-from usage_platform.sources.json_shapes import DataType
+from usage_platform.sources import limits
+from usage_platform.sources.json import ndjson
+from usage_platform.sources.json import pairs as json_pairs
+from usage_platform.sources.json import parsing as json_values
+from usage_platform.sources.json.depth import TooDeep
+from usage_platform.sources.json.shapes import DataType
+from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, RESERVED, ROW, SEPARATOR
-from usage_platform.sources.values import as_text, first_of, nulls, only, plain
+from usage_platform.sources.values.series import as_text, first_of, nulls, only, plain
 
 # Lists of {key, value}, of which each key becomes a column.
 _PAIRS = {

@@ -9,10 +9,13 @@ from pathlib import Path
 
 import polars as pl
 
-from usage_platform.sources import json_shapes, limits, log_lines, ndjson, text
+from usage_platform.sources import limits, text
 from usage_platform.sources.formats import snowplow
-from usage_platform.sources.json_shapes import DataType
+from usage_platform.sources.json import ndjson
+from usage_platform.sources.json import shapes as json_shapes
+from usage_platform.sources.json.shapes import DataType
 from usage_platform.sources.limits import Refusal
+from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, LOG_LINE, MALFORMED, RESERVED, ROW
 
 _BATCH_ROWS = 250_000
@@ -46,7 +49,7 @@ def open_file(
     if ndjson.is_json(start):
         return Container(partial(ndjson.read, file))
 
-    from usage_platform.sources import delimited
+    from usage_platform.sources.csv import delimited
 
     if snowplow.is_enriched_tsv(start):
         layout = delimited.Layout("\t", None, None, snowplow.TSV_COLUMNS)

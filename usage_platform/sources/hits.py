@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from usage_platform.core.hit import FIELDS, is_open_field, slug
-from usage_platform.sources import agents, ids, limits
+from usage_platform.sources import limits
 from usage_platform.sources.columns import Columns, holds, key
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.formats.format import Format
 from usage_platform.sources.measures import MEASURES, Measures
 from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESERVED, ROW, Reading
-from usage_platform.sources.values import as_json, as_text, first_of, nulls, only, packed
+from usage_platform.sources.values import agents
+from usage_platform.sources.values import float_ids as ids
+from usage_platform.sources.values.series import as_json, as_text, first_of, nulls, only, packed
 
 if TYPE_CHECKING:
     from usage_platform.config.source import Source

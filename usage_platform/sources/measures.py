@@ -5,10 +5,10 @@ import polars as pl
 from usage_platform.core.hit import FIELDS
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Format
-from usage_platform.sources.numbers import LARGEST, read_numbers
 from usage_platform.sources.reading import Reading
-from usage_platform.sources.times import local_days, read_times, spell_hours
-from usage_platform.sources.values import as_text, first_of, nulls, only
+from usage_platform.sources.values.numbers import LARGEST, read_numbers
+from usage_platform.sources.values.series import as_text, first_of, nulls, only
+from usage_platform.sources.values.times import local_days, read_times, spell_hours
 
 TIMES = ("tstamp", "profile_creation_date")
 AMOUNTS = ("revenue", "active_seconds")

@@ -17,7 +17,7 @@ import polars as pl
 
 from usage_platform.config.source import Source
 from usage_platform.core.errors import InputError
-from usage_platform.sources import containers, ids
+from usage_platform.sources import containers
 from usage_platform.sources.columns import holds, holds_pairs, key
 from usage_platform.sources.hits import explain
 from usage_platform.sources.limits import MB, Refusal
@@ -25,6 +25,7 @@ from usage_platform.sources.measures import MEASURES
 from usage_platform.sources.parts import Parts, bytes_of
 from usage_platform.sources.reading import RESERVED, UNDATED
 from usage_platform.sources.survey import Survey
+from usage_platform.sources.values import float_ids as ids
 
 # A file of this many rows and not one hit is being read the wrong way. Fewer may just be bad rows.
 _HOPELESS_ROWS = 10

@@ -9,14 +9,16 @@ import polars as pl
 
 from usage_platform.config.source import Source
 from usage_platform.core.hit import FIELDS
-from usage_platform.sources import headers, ids, limits
+from usage_platform.sources import limits
 from usage_platform.sources.columns import Columns, key
+from usage_platform.sources.csv import headers
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.measures import AMOUNTS, MEASURES, TIMES, Measures
-from usage_platform.sources.numbers import decimal_clues
 from usage_platform.sources.reading import MALFORMED, SEPARATOR, Reading
-from usage_platform.sources.times import date_clues, hour_votes
+from usage_platform.sources.values import float_ids as ids
+from usage_platform.sources.values.numbers import decimal_clues
+from usage_platform.sources.values.times import date_clues, hour_votes
 
 REQUIRED = ("tstamp", "client_id")
 

@@ -7,7 +7,7 @@ import polars as pl
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Format, Rule, column, properties
 from usage_platform.sources.reading import Reading
-from usage_platform.sources.values import only
+from usage_platform.sources.values.series import only
 
 _ASSET = (
     r"(?i)^[^?#]*\.(css|m?js|map|wasm|json|xml|txt|webmanifest|png|jpe?g|gif|svg|ico|webp|avif|bmp|tiff?|xbm"

@@ -4,8 +4,8 @@ import polars as pl
 
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Format, Rule, column, properties
-from usage_platform.sources.numbers import LARGEST, read_numbers
-from usage_platform.sources.values import first_of, only
+from usage_platform.sources.values.numbers import LARGEST, read_numbers
+from usage_platform.sources.values.series import first_of, only
 
 _ENGAGEMENT = "event_params.engagement_time_msec"
 _REFERRER = ("event_params.page_referrer", "event_params.ignore_referrer")

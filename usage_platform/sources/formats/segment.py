@@ -4,9 +4,9 @@ import polars as pl
 
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Format, Rule, column, properties
-from usage_platform.sources.numbers import read_numbers
 from usage_platform.sources.reading import Reading
-from usage_platform.sources.values import first_of, only
+from usage_platform.sources.values.numbers import read_numbers
+from usage_platform.sources.values.series import first_of, only
 
 _EVENT = ("type", "event_text", "event", "url", "path")
 _REVENUE, _TOTAL = ("properties.revenue", "revenue"), ("properties.total", "total")

@@ -4,9 +4,9 @@ import polars as pl
 
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Format, Rule, column, properties
-from usage_platform.sources.numbers import read_numbers
 from usage_platform.sources.reading import Reading
-from usage_platform.sources.values import first_of, nulls, only
+from usage_platform.sources.values.numbers import read_numbers
+from usage_platform.sources.values.series import first_of, nulls, only
 
 _TSV_HEADER = """
     app_id platform etl_tstamp collector_tstamp dvce_created_tstamp event event_id txn_id name_tracker

@@ -13,9 +13,9 @@ import yaml
 from upath import UPath
 
 from usage_platform.core.errors import UsageError
-from usage_platform.sources import proposal
 from usage_platform.sources.files import find_files
-from usage_platform.sources.proposal import Proposal
+from usage_platform.sources.proposal import source as proposal
+from usage_platform.sources.proposal.source import Proposal
 from usage_platform.sources.split import scratch_for
 from usage_platform.sources.survey import REQUIRED
 

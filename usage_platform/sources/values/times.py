@@ -8,7 +8,7 @@ from itertools import product
 import polars as pl
 
 from usage_platform.core.hit import TIMESTAMP
-from usage_platform.sources.values import as_text, first_of, nulls, only
+from usage_platform.sources.values.series import as_text, first_of, nulls, only
 
 _EARLIEST = int(datetime(1, 1, 1, tzinfo=UTC).timestamp())
 _LATEST = int(datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp())

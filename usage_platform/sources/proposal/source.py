@@ -14,7 +14,7 @@ from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.hits import explain, to_hits
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.survey import Survey, recognise
-from usage_platform.sources.times import read_times
+from usage_platform.sources.values.times import read_times
 
 _SAMPLE_ROWS = 5_000
 _DATE_ALONE = r"^([0-9]{8}|[0-9]+[-/.][0-9A-Za-z]+[-/.][0-9]+)$"

@@ -9,11 +9,16 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from usage_platform.sources import json_cells, json_depth, json_objects, json_pairs, json_shapes, limits
-from usage_platform.sources.json_objects import ORDERED_KEYS
-from usage_platform.sources.json_shapes import DataType
+from usage_platform.sources import limits
+from usage_platform.sources.json import cells as json_cells
+from usage_platform.sources.json import depth as json_depth
+from usage_platform.sources.json import objects as json_objects
+from usage_platform.sources.json import pairs as json_pairs
+from usage_platform.sources.json import shapes as json_shapes
+from usage_platform.sources.json.objects import ORDERED_KEYS
+from usage_platform.sources.json.shapes import DataType
 from usage_platform.sources.reading import ROW
-from usage_platform.sources.values import first_of, only
+from usage_platform.sources.values.series import first_of, only
 
 IsWanted = Callable[[str], bool]
 PairsType = Callable[[str], DataType | None]

@@ -7,7 +7,7 @@ from uuid import UUID
 
 import polars as pl
 
-from usage_platform.sources.json_shapes import DataType
+from usage_platform.sources.json.shapes import DataType
 
 
 def nulls(height: int, dtype: DataType = pl.String) -> pl.Series:

@@ -8,7 +8,7 @@ import polars as pl
 from usage_platform.sources.columns import key
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import MALFORMED, ROW, UNNAMED
-from usage_platform.sources.values import nulls, plain
+from usage_platform.sources.values.series import nulls, plain
 
 
 def check_for_another(undated: pl.DataFrame, header: Sequence[str]) -> None:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from usage_platform.sources.values import as_text, first_of, only
+from usage_platform.sources.values.series import as_text, first_of, only
 
 LARGEST = 1e15
 

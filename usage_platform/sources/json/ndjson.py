@@ -7,7 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from usage_platform.sources import json_depth, limits, text
+from usage_platform.sources import limits, text
+from usage_platform.sources.json import depth as json_depth
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import JSON_LINE, ROW
 

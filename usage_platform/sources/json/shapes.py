@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 import polars as pl
 from polars.datatypes import DataTypeClass
 
-from usage_platform.sources import json_depth, limits
+from usage_platform.sources import limits
+from usage_platform.sources.json import depth as json_depth
 
 DataType = pl.DataType | DataTypeClass
 

@@ -1,0 +1,1 @@
+"""Web servers' logs: their layouts, and the parts of a line."""
