@@ -30,7 +30,7 @@ def active_users(
     *,
     by: Names = (),
     usage: str = "seen",
-    level: Level = "client",
+    level: Level | None = None,
     start: Day | None = None,
     end: Day | None = None,
     where: str | None = None,
@@ -48,15 +48,16 @@ def active_users(
 def answer(
     by: Names,
     usage: str,
-    level: Level,
+    level: Level | None,
     start: Day | None,
     end: Day | None,
     where: str | None,
     sample: Sample | None,
     config: Settings,
 ) -> Answer:
-    require_choice("level", level, get_args(Level))
     with read_history(config) as history:
+        level = level or history.config.analysis.level
+        require_choice("level", level, get_args(Level))
         slicing = make_slicing(history.config, by, where, sample)
         is_active, words = _pattern(usage, history.config)
         last = history.day(end, history.last_day)

@@ -46,7 +46,8 @@ class CohortOptions(TypedDict, total=False):
     # A condition on the user at the anchor, in BigQuery SQL.
     where: str | None
     sample: Sample | None
-    level: Level
+    # Defaults to `analysis.level`.
+    level: Level | None
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Cohorts:
             require_choice("option", name, CohortOptions.__annotations__)
         self.history, self._options = history, options
         self.anchor = _anchor(options)
-        self.level = options.get("level", "client")
+        self.level = options.get("level") or history.config.analysis.level
         require_choice("level", self.level, get_args(Level))
         extra = ["user_kind", *(["branch"] if self.anchor == "enrolment" else [])]
         self.slicing = make_slicing(history.config, by, options.get("where"), options.get("sample"), extra)

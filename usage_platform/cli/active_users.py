@@ -18,7 +18,7 @@ def active_users(
             help="What makes a day active: seen, visited_5_uri and the like, or a name in clients.usage.",
         ),
     ] = "seen",
-    level: LevelOption = "client",
+    level: LevelOption = None,
     start: Annotated[
         str | None, typer.Option("--from", metavar="DATE", help="The first day.  [default: 28 days in all]")
     ] = None,

@@ -24,8 +24,11 @@ SampleOption = Annotated[
     str | None, typer.Option(metavar="RANGE", help="Count only these sample_ids, such as 42 or 0-9.")
 ]
 LevelOption = Annotated[
-    Literal["client", "profile"],
-    typer.Option(case_sensitive=False, help="Count cookies and devices, or people across them."),
+    Literal["client", "profile"] | None,
+    typer.Option(
+        case_sensitive=False,
+        help="Count cookies and devices, or people across them.  [default: analysis.level]",
+    ),
 ]
 
 # A rate's column -> the ends of its interval, and how to write all three.

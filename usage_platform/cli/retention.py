@@ -35,7 +35,7 @@ def retention(
     end: Annotated[str | None, typer.Option("--to", metavar="DATE", help="The last anchor day.")] = None,
     where: WhereOption = None,
     sample: SampleOption = None,
-    level: LevelOption = "client",
+    level: LevelOption = None,
     unit: Annotated[Literal["day", "week", "month"], typer.Option(help="A period's length.")] = "week",
     periods: Annotated[
         int | None,

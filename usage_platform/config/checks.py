@@ -50,8 +50,12 @@ def check(config: Config, document: Document) -> None:
     _check_columns(config, document)
     _check_sources(config, document)
     _check_tables(config, document)
+    _check_revenue(config, document)
     for index, key in _repeated(key.key for key in config.load.stitching):
         raise document.error(("load", "stitching", index), f"`{key}` is listed twice. Keep one entry.")
+    if config.accounts.key in ("user_id", "previous_id", *(key.key for key in config.stitching_keys)):
+        message = "this is a stitching key or a login, which names a person. Name a company's id."
+        raise document.error(("accounts", "key"), message)
     redo = config.deduplicate
     if redo and redo.type == "redo" and not (redo.start_date or config.task.start_date):
         raise document.error(("deduplicate",), "`redo` needs a `start_date`, here or under `task`.")
@@ -125,6 +129,20 @@ def _check_sources(config: Config, document: Document) -> None:
         if source.path and Path(source.path).is_relative_to(config.store.path):
             message = "it lies in the store, whose tables would be read as hits. Use another folder."
             raise document.error(("source", index, "path"), message)
+
+
+def _check_revenue(config: Config, document: Document) -> None:
+    currency, rates = config.revenue.currency, config.revenue.rates
+    if rates and not currency:
+        message = "rates convert into one currency. Name it beside them, such as `currency: USD`."
+        raise document.error(("revenue", "rates"), message)
+    if isinstance(rates, str):
+        if not Path(rates).is_file():
+            message = f"there is no file {rates}. Name one, or write the rates here: {{EUR: 1.08}}."
+            raise document.error(("revenue", "rates"), message)
+    elif currency and rates.get(currency, 1) != 1:
+        message = f"a rate is what one unit of another currency is worth in {currency}. Remove this one."
+        raise document.error(("revenue", "rates", currency), message)
 
 
 def _check_tables(config: Config, document: Document) -> None:

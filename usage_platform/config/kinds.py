@@ -1,5 +1,6 @@
 """The kinds of value in `usage.yaml`: each is checked, and brought to one spelling."""
 
+import math
 import re
 from collections.abc import Callable
 from datetime import date
@@ -74,6 +75,19 @@ def _usage_name(name: str) -> str:
     return name.lower()
 
 
+def _currency(code: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]{3}", code.strip()):
+        raise UsageError(f"`{code}` is no currency. Write its three-letter ISO code, such as USD or EUR.")
+    return code.strip().upper()
+
+
+def _rate(given: object) -> float:
+    rate = terms.number(str(given))
+    if rate is None or not 0 < rate < math.inf:
+        raise ValueError(f"`{given}` is no rate. Write a number above 0 with a decimal point, such as 1.08.")
+    return float(rate)
+
+
 def dimension_field(name: str) -> str:
     """The hit field that an entry of `clients.dimensions` names."""
     try:
@@ -108,6 +122,8 @@ Operator = Annotated[str, AfterValidator(_operator)]
 HitField = Annotated[str, _checked(names.hit_field)]
 RuleField = Annotated[str, _checked(_rule_field)]
 IdKey = Annotated[str, _checked(_id_key)]
+Currency = Annotated[str, _checked(_currency)]
+Rate = Annotated[float, BeforeValidator(_rate)]
 UsageName = Annotated[str, _checked(_usage_name)]
 Dimension = Annotated[str, _checked(names.dimension_column)]
 Location = Annotated[str, _shaped(r"(?s)gs://.+|(?!\w+://).*\S.*", "local path or gs:// address")]

@@ -78,7 +78,10 @@ def _placed(config: Config, directory: Path) -> Config:
         for source in config.sources
     )
     store = config.store.model_copy(update={"path": _absolute(config.store.path, directory)})
-    return config.model_copy(update={"sources": sources, "store": store})
+    revenue = config.revenue
+    if isinstance(revenue.rates, str):
+        revenue = revenue.model_copy(update={"rates": _absolute(revenue.rates, directory)})
+    return config.model_copy(update={"sources": sources, "store": store, "revenue": revenue})
 
 
 def _absolute(path: str, directory: Path) -> str:
@@ -89,7 +92,7 @@ def _absolute(path: str, directory: Path) -> str:
 
 def _place(details: ErrorDetails) -> Place:
     """Leaves out the steps that pydantic adds for a mapping's keys and a union's members."""
-    return tuple(step for step in details["loc"] if step not in ("[key]", "str"))
+    return tuple(step for step in details["loc"] if step != "str" and not str(step).endswith("]"))
 
 
 def _explain(details: ErrorDetails) -> str:

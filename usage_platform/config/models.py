@@ -96,6 +96,20 @@ class Retention(Section):
     by: Annotated[tuple[kinds.Dimension, ...], OneOrMore, Distinct] = ("os", "country", "normalized_channel")
 
 
+class Revenue(Section):
+    currency: kinds.Currency | None = None
+    # What one unit of another currency is worth in `currency`, or the path of a file of such rates by date.
+    rates: Annotated[dict[kinds.Currency, kinds.Rate], kinds.DistinctKeys] | str = Field(default={})
+
+
+class Analysis(Section):
+    level: Annotated[Literal["client", "profile"], AnyCase] = "client"
+
+
+class Accounts(Section):
+    key: kinds.IdKey | None = None
+
+
 class Engine(Section):
     type: Annotated[Literal["local", "dask"], AnyCase] = "local"
     address: str | None = None
@@ -117,6 +131,9 @@ class Config(Section):
     sessions: Sessions = Sessions()
     clients: Clients = Clients()
     retention: Retention = Retention()
+    revenue: Revenue = Revenue()
+    analysis: Analysis = Analysis()
+    accounts: Accounts = Accounts()
     engine: Engine = Engine()
 
     # Set by `load_config`, not by the file.
