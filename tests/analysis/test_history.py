@@ -16,10 +16,10 @@ def mark_stale(project, day):
 
 def test_stale_days_are_left_out_and_named(young, command):
     mark_stale(young, 3)
-    with pytest.warns(UserWarning, match="stale or not built: 2026-03-04"):
+    with pytest.warns(UserWarning, match="Stale or not built: 2026-03-04"):
         assert retention(config=young.config, unit="day").select("period", "retained").rows() == [(1, 1)]
-    assert "Warning: Left out as stale" in command(young, "active-users").stderr
-    assert "Left out as stale" in write_report(young.config, young.folder / "report.html").read_text()
+    assert "Warning: Stale or not built" in command(young, "active-users").stderr
+    assert "Stale or not built" in write_report(young.config, young.folder / "report.html").read_text()
 
     mark_stale(young, 1)
     with pytest.raises(StoreError, match="Every day is stale"):

@@ -75,7 +75,7 @@ def _clients(field: str, ids: pl.Series, history: History) -> pl.DataFrame:
     has_regexp = any(each.key == key and each.regexp for each in config.load.stitching)
     if field == "client_id":
         rows = history.store.tables.scan("profiles", history.days, ["client_id"]).with_columns(id="client_id")
-    elif key in config.load.ids and not has_regexp and not history.warnings:
+    elif key in config.load.ids and not has_regexp and history.is_up_to_date:
         log = history.store.tables.scan("profiles", history.days, ["client_id", "ids"])
         rows = log.select("client_id", id=pl.col("ids").struct.field(key)).explode("id")
     else:

@@ -16,6 +16,7 @@ from usage_platform.core.errors import StoreError, UsageError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import DIMENSIONS, flatten
 from usage_platform.core.names import unknown
+from usage_platform.pipeline.notices import Reach, find_notices
 from usage_platform.pipeline.plan import days_under_other_settings, make_plan
 from usage_platform.store import open_store
 
@@ -53,17 +54,8 @@ class History:
             raise StoreError(f"{what} in this project's tables. `usage-platform run` builds them.")
         self.days = plan.fresh
         self.first_day, self.last_day = self.days[0], self.days[-1]
-        self.warnings: list[str] = []
-        if plan.stale:
-            self.warnings.append(
-                f"Left out as stale or not built: {describe_days(plan.stale)}. The figures end with "
-                f"{self.last_day} until `usage-platform run` has finished."
-            )
-        if other := days_under_other_settings(config, self.state):
-            self.warnings.append(
-                f"Built under other settings: {describe_days(other)}. "
-                f"`usage-platform redo {other[0]}` applies today's."
-            )
+        self.warnings = find_notices(self.store, self.state, plan, Reach.ANSWERS)
+        self.is_up_to_date = not (plan.stale or days_under_other_settings(config, self.state))
 
     def day(self, given: Day | None, default: date) -> date:
         if isinstance(given, str):

@@ -11,7 +11,9 @@ from rich.console import Console
 from usage_platform.cli import summary
 from usage_platform.cli.terminal import say, show
 from usage_platform.config import Config
+from usage_platform.pipeline.notices import Reach, find_notices
 from usage_platform.runner import Outcome, Progress
+from usage_platform.store import open_store
 
 _LINES_IN_A_LOG = 10
 
@@ -50,12 +52,7 @@ def build(config: Config, work: Callable[[Progress], Outcome]) -> Outcome:
             progress.bar.stop()
     for line in summary.of_run(outcome):
         show(line)
-    for name, earlier in outcome.receipt.rewritten.items():
-        say(
-            f"{name} has changed, and hits of its earlier version still count, equal ones once. "
-            f"If the new one corrects it: {summary.command(config, f'withdraw {earlier}')}"
-        )
-    for line in summary.advice(config, outcome.state, outcome.plan):
+    for line in find_notices(open_store(config), outcome.state, outcome.plan, Reach.RUN):
         say(line)
     return outcome
 

@@ -21,9 +21,9 @@ def demo(folder: Annotated[Path, typer.Argument(help="Where to put the project."
     from usage_platform import runner
     from usage_platform.analysis import write_report
     from usage_platform.cli import building
-    from usage_platform.cli.summary import command
     from usage_platform.config import load_config
     from usage_platform.core.dates import resolve_day
+    from usage_platform.pipeline.notices import command
     from usage_platform.sample import write_sample
     from usage_platform.store import open_store
 

@@ -21,7 +21,7 @@ def query(
     """Run BigQuery SQL over the tables."""
     from usage_platform.analysis import sql as engine
     from usage_platform.config import load_config
-    from usage_platform.core.days import describe_days
+    from usage_platform.pipeline.notices import Reach, find_notices
     from usage_platform.pipeline.plan import make_plan
     from usage_platform.store import open_store
 
@@ -36,8 +36,5 @@ def query(
     state = store.state.read()
     if not state.days:
         say("Nothing is built in this project yet. `usage-platform run` builds the tables.")
-    elif stale := make_plan(store, state).stale:
-        say(
-            f"Warning: Stale or not built: {describe_days(stale)}. Their rows may be old or missing "
-            "until `usage-platform run` has finished."
-        )
+    for notice in find_notices(store, state, make_plan(store, state), Reach.ANSWERS):
+        say(f"Warning: {notice}")

@@ -39,6 +39,7 @@ def status(
     """Show built, stale and waiting days, and where every row is."""
     from usage_platform.cli import summary
     from usage_platform.config import load_config
+    from usage_platform.pipeline.notices import Reach, find_notices
     from usage_platform.pipeline.plan import make_plan
     from usage_platform.store import open_store
 
@@ -46,8 +47,7 @@ def status(
     state = store.state.read()
     plan = make_plan(store, state)
     lines = [*summary.of_days(plan), *summary.of_rows(state, plan)]
-    lines += [f"Unreadable: {problem}" for problem in state.problems.values()]
-    lines += summary.advice(store.config, state, plan)
+    lines += find_notices(store, state, plan, Reach.STATUS)
     if deliveries:
         from usage_platform.deliveries.corrections import describe_delivery
 

@@ -1,12 +1,9 @@
 """What `run` and `status` print."""
 
-import shlex
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
-from usage_platform.config import Config
 from usage_platform.core.days import describe_days
-from usage_platform.pipeline.plan import Plan, days_under_other_settings
+from usage_platform.pipeline.plan import Plan
 from usage_platform.pipeline.status import make_ledger, reasons
 from usage_platform.runner import Outcome
 from usage_platform.store.state import State
@@ -14,14 +11,6 @@ from usage_platform.store.state import State
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def command(config: Config, words: str) -> str:
-    """A command that works as printed, from where the user is."""
-    if config.file is None or config.file == Path("usage.yaml").resolve():
-        return f"usage-platform {words}"
-    file = config.file.relative_to(Path.cwd()) if config.file.is_relative_to(Path.cwd()) else config.file
-    return f"usage-platform {words} --config {shlex.quote(str(file))}"
 
 
 def of_run(outcome: Outcome) -> Iterator[str]:
@@ -69,16 +58,3 @@ def of_rows(state: State, plan: Plan) -> Iterator[str]:
         if rows or name in ("hits", "trash", "rejected"):
             yield f"{rows:>{width},} {name}"
         yield from (f"{number:>{width + 4},} {why}" for why, number in details.items() if number)
-
-
-def advice(config: Config, state: State, plan: Plan) -> Iterator[str]:
-    if not state.deliveries:
-        places = ", ".join(source.table or source.path or "" for source in config.sources)
-        yield f"No hits yet. Put files in {places}, or name them: usage-platform run FILE"
-    if plan.late:
-        yield f"To take in the late hits: {command(config, f'redo {min(plan.late)}')}"
-    if days := days_under_other_settings(config, state):
-        yield (
-            f"Built under other settings: {describe_days(days)}. "
-            f"To apply today's: {command(config, f'redo {days[0]}')}"
-        )

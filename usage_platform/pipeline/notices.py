@@ -1,0 +1,207 @@
+"""What is amiss with a store, derived once for the commands, the analyses, the report and Dagster.
+
+To add a notice, write a function under `@_topic`. Its name and docstring become an asset check's. `status`
+and the sensor call it often, so it reads only the state. Its texts reach Dagster, and hold no person's id.
+"""
+
+import inspect
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from enum import IntEnum
+from pathlib import Path
+
+from usage_platform.config import Config
+from usage_platform.core.days import DAY, day_of, describe_days
+from usage_platform.core.paths import locate
+from usage_platform.pipeline import status
+from usage_platform.pipeline.plan import Plan, days_under_other_settings
+from usage_platform.store import Store
+from usage_platform.store.state import State
+
+# An unusual day is news while it is one of so many latest days, or its hits came in so many days ago.
+_RECENT_DAYS, _RECENTLY_DELIVERED_DAYS = 28, 7
+_NAMED_DAYS = 5
+
+
+class Reach(IntEnum):
+    """How widely a notice is shown. Each level includes those above it."""
+
+    # Only Dagster's runs, for a topic that has to read tables.
+    CHECKS = 0
+    # `status` and the sensor.
+    STATUS = 1
+    # Every command that builds.
+    RUN = 2
+    # `query`, the analyses and the report: the figures may be wrong or incomplete.
+    ANSWERS = 3
+
+
+@dataclass(frozen=True)
+class Facts:
+    store: Store
+    state: State
+    plan: Plan
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def config(self) -> Config:
+        return self.store.config
+
+    @property
+    def today(self) -> date:
+        return day_of(self.now, self.config.timezone)
+
+
+@dataclass(frozen=True)
+class Notice:
+    # Whole sentences: what is amiss, and how to mend it.
+    text: str
+    # The same as rows of a table, for the check's page.
+    rows: Iterable[Mapping[str, str | int]] = ()
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    # What holds while there is no notice.
+    description: str
+    # The asset whose check this is: `intake`, or a table.
+    asset: str
+    reach: Reach
+    # Red in Dagster, rather than yellow.
+    is_error: bool
+    find: Callable[[Facts], Iterable[Notice]]
+
+
+TOPICS: list[Topic] = []
+
+
+def find_notices(store: Store, state: State, plan: Plan, reach: Reach) -> list[str]:
+    """The text of every notice that reaches at least so far."""
+    facts = Facts(store, state, plan)
+    return [notice.text for topic in TOPICS if topic.reach >= reach for notice in topic.find(facts)]
+
+
+def command(config: Config, words: str) -> str:
+    """Spells a command so that it works as printed, from where the user is."""
+    if config.file is None or config.file == Path("usage.yaml").resolve():
+        return f"usage-platform {words}"
+    file = config.file.relative_to(Path.cwd()) if config.file.is_relative_to(Path.cwd()) else config.file
+    return f"usage-platform {words} --config {shlex.quote(str(file))}"
+
+
+def _topic(
+    asset: str, reach: Reach, *, is_error: bool = False
+) -> Callable[[Callable[[Facts], Iterable[Notice]]], Topic]:
+    def register(find: Callable[[Facts], Iterable[Notice]]) -> Topic:
+        description = " ".join((inspect.getdoc(find) or "").split())
+        TOPICS.append(Topic(find.__name__, description, asset, reach, is_error, find))
+        return TOPICS[-1]
+
+    return register
+
+
+# A command that builds reports these as errors, by itself.
+@_topic("intake", Reach.STATUS)
+def files_are_readable(facts: Facts) -> Iterator[Notice]:
+    """Every file in the inbox could be read."""
+    for name, problem in facts.state.problems.items():
+        # The state forgets a removed file only at the next intake.
+        if locate(name if "://" in name else str(facts.config.directory / name)).exists():
+            yield Notice(f"Unreadable: {problem}", [{"file": name, "problem": problem}])
+
+
+@_topic("intake", Reach.RUN)
+def sources_have_delivered(facts: Facts) -> Iterator[Notice]:
+    """The store has taken in some hits."""
+    if not facts.state.deliveries:
+        places = ", ".join(source.table or source.path or "" for source in facts.config.sources)
+        yield Notice(f"No hits yet. Put files in {places}, or name them: usage-platform run FILE")
+
+
+@_topic("intake", Reach.STATUS)
+def sources_are_live(facts: Facts) -> Iterator[Notice]:
+    """Every source that has had hits has some in the last 2 finished days."""
+    places = {source.name: source.table or source.path or "" for source in facts.config.sources}
+    for name, day in status.quiet_sources(facts.state, places, facts.today).items():
+        row = {"source": places[name], "latest hits": str(day)}
+        yield Notice(f"{places[name]} has delivered no hits for the days after {day}.", [row])
+
+
+@_topic("intake", Reach.ANSWERS)
+def files_are_unchanged(facts: Facts) -> Iterator[Notice]:
+    """No file counts in two versions."""
+    for key, delivery in facts.state.deliveries.items():
+        seen = facts.state.files.get(delivery.name)
+        if seen and seen.delivery != key and seen.delivery in facts.state.deliveries:
+            yield Notice(
+                f"{delivery.name} has changed, and hits of its earlier version still count, equal ones once. "
+                f"If the new one corrects it: {command(facts.config, f'withdraw {key}')}"
+            )
+
+
+@_topic("raw_hits", Reach.ANSWERS)
+def days_are_built(facts: Facts) -> Iterator[Notice]:
+    """Every finished day is built from all of its deliveries."""
+    if facts.plan.stale and facts.state.days:
+        yield Notice(
+            f"Stale or not built: {describe_days(facts.plan.stale)}. Analyses leave them out, and their rows "
+            f"in the tables may be old or missing. To build them: {command(facts.config, 'run')}"
+        )
+
+
+@_topic("raw_hits", Reach.ANSWERS)
+def settings_are_applied(facts: Facts) -> Iterator[Notice]:
+    """Every day was built under today's `usage.yaml`."""
+    if days := days_under_other_settings(facts.config, facts.state):
+        yield Notice(
+            f"Built under other settings: {describe_days(days)}. "
+            f"To apply today's: {command(facts.config, f'redo {days[0]}')}"
+        )
+
+
+@_topic("raw_hits", Reach.ANSWERS)
+def no_hits_are_waiting(facts: Facts) -> Iterator[Notice]:
+    """No hits came too late for `task.start_date`."""
+    if late := facts.plan.late:
+        yield Notice(
+            f"Left out as too late for task.start_date: {sum(late.values()):,} of the hits. "
+            f"To take in the late hits: {command(facts.config, f'redo {min(late)}')}",
+            [{"day": str(day), "hits": hits} for day, hits in late.items()],
+        )
+
+
+@_topic("raw_hits", Reach.STATUS)
+def volume_is_usual(facts: Facts) -> Iterator[Notice]:
+    """Each of the latest 28 days, and each day that got hits in the last week, has between a third of and
+    three times the hits that its weekday had in the 4 weeks before."""
+    since, built = facts.now - DAY * _RECENTLY_DELIVERED_DAYS, facts.plan.fresh
+    new = [day for each in facts.state.deliveries.values() if each.received > since for day in each.days]
+    # A day without any hit is in no delivery, so the days between them count too.
+    first, last = min(new, default=date.max), max(new, default=date.min)
+    days = sorted({*built[-_RECENT_DAYS:], *(day for day in built if first <= day <= last)})
+    if unusual := status.unusual_days(facts.plan, days):
+        named = [f"{day} ({hits:,}, usually {usual:,})" for day, (hits, usual) in unusual.items()]
+        more = f", and {len(named) - _NAMED_DAYS:,} earlier" if len(named) > _NAMED_DAYS else ""
+        yield Notice(
+            f"Days with unusually few or many hits: {', '.join(named[-_NAMED_DAYS:])}{more}.",
+            [{"day": str(day), "hits": hits, "usual": usual} for day, (hits, usual) in unusual.items()],
+        )
+
+
+@_topic("profiles", Reach.CHECKS)
+def ids_are_within_limits(facts: Facts) -> Iterator[Notice]:
+    """No value is over `max_clients` and no client over `max_values`."""
+    from usage_platform.store.files import scan_files
+    from usage_platform.tables.id_links import over_limit
+
+    files = [file for day in facts.store.tables.files("id_links", facts.plan.fresh).values() for file in day]
+    over = over_limit(scan_files(files)).collect().sort("field", "value").rows() if files else []
+    if over:
+        yield Notice(
+            f"Over their stitching limits: {len(over):,} of the ids. They show here by a keyed hash. "
+            f"To spell them out: {command(facts.config, 'status --ids')}",
+            ({"field": name, "id": facts.state.pseudonym(value)} for name, value in over),
+        )
