@@ -39,6 +39,7 @@ def assert_rows(name, frame, expected):
 def assert_like_reference(project, files, rules):
     for name, expected in reference.tables(files, rules).items():
         frame = project.table(name).drop("system.run_id", "system.reason", *ATTRIBUTION, strict=False)
+        frame = frame.drop("is_passive", "original_revenue", strict=False)
         assert_rows(name, frame, expected)
 
 

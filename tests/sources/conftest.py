@@ -25,8 +25,10 @@ class Taken:
 
     @property
     def filled(self):
-        """Each hit without its nulls."""
-        return [{k: v for k, v in row.items() if v is not None} for row in self.hits.to_dicts()]
+        """Each hit without its nulls, and without the fields that say nothing new."""
+        assert self.hits["original_revenue"].equals(self.hits["revenue"])
+        hits = self.hits.drop("original_revenue").with_columns(pl.when("is_passive").then("is_passive"))
+        return [{k: v for k, v in row.items() if v is not None} for row in hits.to_dicts()]
 
     @property
     def rejected(self):

@@ -62,7 +62,7 @@ def test_a_clean_file_is_split_by_day_and_ids_stay_text(take):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_file_as_people_save_it_gives_the_clean_hits(take, variant):
     taken = take(VARIANTS[variant])
-    assert taken.hits.to_dicts() == take(CLEAN).hits.to_dicts()
+    assert taken.hits.drop("currency").to_dicts() == take(CLEAN).hits.drop("currency").to_dicts()
     assert not taken.rejected
 
 

@@ -9,6 +9,7 @@ from usage_platform.config.document import Document, Place
 from usage_platform.config.models import Config
 from usage_platform.core import hit, names
 from usage_platform.core.errors import UsageError
+from usage_platform.sql.conditions import compile_condition
 
 _BITS = ("seen", "visited_1_uri", "visited_5_uri", "visited_10_uri", "interacted", "had_8_active_ticks")
 
@@ -124,6 +125,9 @@ def _check_sources(config: Config, document: Document) -> None:
         message = "an earlier source has the same `site_id` and `format`. Give each its own `site_id`."
         raise document.error(("source", index), message)
     for index, source in enumerate(config.sources):
+        if source.passive:
+            with _at(("source", index, "passive"), document):
+                compile_condition(source.passive, hit.FIELDS, open_fields=True, timezone=config.timezone)
         if source.path and source.table:
             raise document.error(("source", index), "it has both `path` and `table`. Keep one of the two.")
         if source.path and Path(source.path).is_relative_to(config.store.path):

@@ -21,6 +21,8 @@ class Source(Section):
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     heartbeat_seconds: float = Field(default=10, gt=0, le=3600)
+    # Which hits are passive: a condition, or `false` for none. Unset, the format decides.
+    passive: Literal[False] | str | None = None
     # What becomes of the rows that a corrected file no longer has.
     rewritten: Annotated[Literal["keep", "drop"], AnyCase] | None = None
 
@@ -32,6 +34,23 @@ class Source(Section):
         except (LookupError, ValueError):
             raise ValueError(f"{given!r} is no text encoding; try utf-8, utf-16 or cp1252") from None
         return codecs.lookup(given).name.removesuffix("-sig")
+
+    @field_validator("columns")
+    @classmethod
+    def _no_derived_field(cls, given: dict[str, str]) -> dict[str, str]:
+        if "original_revenue" in given:
+            raise ValueError("`original_revenue` follows from `revenue`. Name the column for `revenue`.")
+        return given
+
+    @field_validator("passive", mode="before")
+    @classmethod
+    def _condition_or_false(cls, given: object) -> object:
+        word = str(given).strip().lower()
+        if word in ("false", "no", "off", "none"):
+            return False
+        if word in ("true", "yes", "on") or not isinstance(given, str | None):
+            raise ValueError("this takes `false` or a condition, such as \"event = 'Email Delivered'\".")
+        return given
 
     @property
     def name(self) -> str:

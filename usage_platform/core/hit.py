@@ -37,6 +37,15 @@ FIELDS: dict[str, pl.DataType] = {
     "active_seconds": pl.Float64(),
     "revenue": pl.Float64(),
     "profile_creation_date": pl.Date(),
+    "is_passive": pl.Boolean(),
+    "campaign.source": pl.String(),
+    "campaign.medium": pl.String(),
+    "campaign.name": pl.String(),
+    "campaign.click_id": pl.String(),
+    "currency": pl.String(),
+    "original_revenue": pl.Float64(),
+    "order_id": pl.String(),
+    "sequence": pl.Int64(),
 }
 FIELD_DESCRIPTIONS = {
     "tstamp": "When the hit happened.",
@@ -56,10 +65,22 @@ FIELD_DESCRIPTIONS = {
     "normalized_channel": "The release channel.",
     "app_version": "The app's version.",
     "active_seconds": "Time of active use that the hit reports.",
-    "revenue": "Money that the hit reports. Refunds are negative.",
+    "revenue": "Money in the project's currency. Refunds are negative.",
     "profile_creation_date": "When the client says it was created.",
+    "is_passive": "Whether the hit is about a user and not by them, such as a renewal or a delivered email.",
+    "campaign.source": "The campaign's source, as the source's own fields name it.",
+    "campaign.medium": "The campaign's medium, likewise.",
+    "campaign.name": "The campaign's name, likewise.",
+    "campaign.click_id": "The kind of ad click id that the hit has, such as `gclid`.",
+    "currency": "The ISO code of the amount's currency, if the source names one.",
+    "original_revenue": "The amount as it was delivered, in `currency`.",
+    "order_id": "The order that the amount belongs to.",
+    "sequence": "The source's own order of the hits of one instant.",
 }
 OPEN_GROUPS = ("ids.", "properties.")
+# Set on a row that repeats an earlier one of its file, in a format in which such rows are one hit.
+# `slug` gives no column of a user this name.
+IS_COPY = "properties._is_copy"
 
 # Column of the derived tables -> the hit field that it comes from.
 DIMENSIONS = {
@@ -106,6 +127,7 @@ _SPELLINGS = {
     for word in (*_PLACEHOLDER_WORDS, "0", "00000000-0000-0000-0000-000000000000")
     for spelling in (word, word.upper(), word.capitalize())
 } | {"NaN", "[object Object]"}
+_QUOTES = r"""^(?:\s|\\*["'`\u2018\u201c])+|(?:\s|\\*["'`\u2019\u201d])+$"""
 _PLACEHOLDERS = [
     *_PLACEHOLDER_WORDS,
     *sorted(
@@ -117,8 +139,11 @@ _PLACEHOLDERS = [
 
 
 def is_placeholder(value: pl.Expr) -> pl.Expr:
-    """Whether an id stands for "no id": null, a word such as `undefined`, all zeros, or a hash of one."""
-    text = value.str.strip_chars().str.to_lowercase()
+    """Whether an id stands for "no id": null, a word such as `undefined`, all zeros, or a hash of one.
+
+    Quotes around it do not count: a value that was encoded as JSON twice has them.
+    """
+    text = value.str.replace_all(_QUOTES, "").str.to_lowercase()
     return (text.is_in(_PLACEHOLDERS) | text.str.contains(r"^[0\-:.]+$")).fill_null(True)
 
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
@@ -93,6 +94,9 @@ class Columns:
             return found[0]
         return first_of(*map(self.cleaned, found)) if found else nulls(self.height)
 
+    def has(self, *names: str) -> bool:
+        return any(key(name) in self._spellings for name in names)
+
     def text(self, *names: str) -> pl.Series:
         values = self.raw(*names)
         return values if values.dtype == pl.String else as_text(values)
@@ -100,6 +104,13 @@ class Columns:
     def leaves(self, *names: str) -> dict[str, pl.Series]:
         """Each of the named columns by its own name, as it stands."""
         return {leaf: self._leaves[leaf] for leaf in self._take(names)}
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Columns that are read within this still count among the `rest`."""
+        taken = set(self._taken)
+        yield
+        self._taken = taken
 
     @staticmethod
     def may_hold_json(name: str) -> bool:

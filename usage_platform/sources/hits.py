@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from usage_platform.core.hit import FIELDS, is_open_field, slug
+from usage_platform.core.hit import FIELDS, is_open_field, slug, with_fields
 from usage_platform.sources import limits
 from usage_platform.sources.columns import Columns, holds, key
 from usage_platform.sources.formats import FORMATS
@@ -17,7 +17,18 @@ from usage_platform.sources.measures import MEASURES, Measures
 from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESERVED, ROW, Reading
 from usage_platform.sources.values import agents
 from usage_platform.sources.values import float_ids as ids
-from usage_platform.sources.values.series import as_json, as_text, first_of, nulls, only, packed
+from usage_platform.sources.values.currencies import read_currencies
+from usage_platform.sources.values.series import (
+    as_json,
+    as_text,
+    as_truths,
+    first_of,
+    nulls,
+    only,
+    packed,
+    without_placeholders,
+)
+from usage_platform.sql.conditions import compile_condition
 
 if TYPE_CHECKING:
     from usage_platform.config.source import Source
@@ -39,10 +50,7 @@ _NO_HIT_ID = [
     "(not set)",
     "unknown",
 ]
-_TRUTHS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "falsch", "faux"), False),
-}
+_NO_TAG = r"(?i)^\s*(|-|null|undefined|none|nan|n/a|\((none|direct|not set|data deleted)\)|<other>)\s*$"
 _GROUPED = re.compile(r"(ids|properties)[._ ](.+)", re.IGNORECASE | re.DOTALL)
 
 
@@ -72,11 +80,11 @@ def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.Da
 def _mapped(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
     form = FORMATS[how.format].with_columns(how.columns)
     columns = Columns(rows, None if form.keeps_all_columns else _used_columns(form))
-    fields = Measures(columns, form, how).values
+    measures = Measures(columns, form, how)
+    fields = measures.values
     for name, rule in form.rules.items():
         if name not in MEASURES:
-            values = rule.compute(columns, how, secret)
-            fields[name] = values if values.dtype == FIELDS.get(name) else _converted(values, name)
+            fields[name] = _converted(rule.compute(columns, how, secret), FIELDS.get(name, pl.String()))
     hits = {
         name: fields[name] if name in fields else nulls(rows.height, dtype) for name, dtype in FIELDS.items()
     }
@@ -87,9 +95,37 @@ def _mapped(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
         # Another maker's app or stream id gives way to the setting. A native hit knows its site.
         is_own = how.format == "native" or "site_id" in how.columns
         hits["site_id"] = (hits["site_id"] if is_own else nulls(rows.height)).fill_null(how.site_id)
-    hits |= _agent_fields(hits)
+    hits |= _agent_fields(hits) | _money_fields(hits, measures.written["revenue"])
+    hits |= {name: _campaign_tag(hits[name]) for name in FIELDS if name.startswith("campaign.")}
+    hits["is_passive"] = hits["is_passive"].fill_null(False)
     mapped = [(name, "", values) for name, values in fields.items() if is_open_field(name)]
-    return pl.DataFrame(hits | _open_fields([*mapped, *_other_columns(columns, form)]))
+    return _with_passive(pl.DataFrame(hits | _open_fields([*mapped, *_other_columns(columns, form)])), how)
+
+
+def _with_passive(hits: pl.DataFrame, how: Reading) -> pl.DataFrame:
+    """Applies `source.passive`, in whose condition `is_passive` is the format's own verdict."""
+    if how.passive is None:
+        return hits
+    test = compile_condition(how.passive or "FALSE", FIELDS, open_fields=True, timezone=how.day_timezone)
+    judged = with_fields(hits, test.meta.root_names()).with_columns(is_passive=test.fill_null(False))
+    return judged.select(hits.columns)
+
+
+def _money_fields(hits: dict[str, pl.Series], written: pl.Series) -> dict[str, pl.Series]:
+    revenue = hits["revenue"]
+    currency = nulls(revenue.len())
+    if revenue.count() and (hits["currency"].count() or written.dtype == pl.String):
+        currency = read_currencies(only(hits["currency"], revenue.is_not_null()), written)
+    return {
+        "original_revenue": revenue,
+        "currency": currency,
+        "order_id": without_placeholders(hits["order_id"]),
+    }
+
+
+def _campaign_tag(values: pl.Series) -> pl.Series:
+    """Analytics tools write words such as `(direct)` and `(not set)` where there was no tag."""
+    return only(values, ~values.str.contains(_NO_TAG)) if values.count() else values
 
 
 def explain(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.DataFrame:
@@ -126,12 +162,16 @@ def _used_columns(form: Format) -> tuple[str, ...]:
     return (*form.inputs(*form.rules), *(f"{record}.*" for record in form.property_records))
 
 
-def _converted(values: pl.Series, name: str) -> pl.Series:
-    if name != "user_agent.is_crawler":
-        return as_text(values)
-    if values.null_count() == values.len():
-        return nulls(values.len(), pl.Boolean)
-    return as_text(values).str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+def _converted(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if dtype == pl.String:
+        return values if values.dtype == pl.String else as_text(values)
+    if values.dtype == dtype:
+        return values
+    if not values.count():
+        return nulls(values.len(), dtype)
+    if dtype == pl.Boolean:
+        return as_truths(values)
+    return as_text(values).str.strip_suffix(".0").cast(dtype, strict=False)
 
 
 def _event(events: pl.Series) -> pl.Series:

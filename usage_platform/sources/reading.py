@@ -1,6 +1,8 @@
 """What is stored beside a delivery's rows, and within them, so that they read the same years later."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 # Columns that the readers add to a delivery's own.
 ROW = "_row"
@@ -13,6 +15,9 @@ RESERVED = (ROW, JSON_LINE, LOG_LINE, SEPARATOR, MALFORMED, FAULT)
 
 UNNAMED = "unnamed_column_"  # and its position
 UNDATED = "undated"
+
+# Raise it when the readers would sort a delivery's rows into other days than before.
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -29,3 +34,10 @@ class Reading:
     heartbeat_seconds: float = 10
     hour_fields: list[str] = field(default_factory=list)  # whose ten digits are YYYYMMDDHH, and no epoch
     float_ids: list[str] = field(default_factory=list)  # delimited columns in which every id is like 7.0
+    passive: str | Literal[False] | None = None  # `source.passive`
+    version: int = 1  # of the readers that sorted the rows into days
+
+
+def is_outdated(reading: Mapping[str, Any]) -> bool:
+    """Whether older readers split the delivery, so that splitting it anew may accept or move rows."""
+    return bool(reading.get("version", 1) < VERSION)

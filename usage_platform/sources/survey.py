@@ -15,7 +15,7 @@ from usage_platform.sources.csv import headers
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.measures import AMOUNTS, MEASURES, TIMES, Measures
-from usage_platform.sources.reading import MALFORMED, SEPARATOR, Reading
+from usage_platform.sources.reading import MALFORMED, SEPARATOR, VERSION, Reading
 from usage_platform.sources.values import float_ids as ids
 from usage_platform.sources.values.numbers import decimal_clues
 from usage_platform.sources.values.times import date_clues, hour_votes
@@ -38,6 +38,8 @@ class Survey:
             date_order=source.date_order,
             decimal=source.decimal or ".",
             heartbeat_seconds=source.heartbeat_seconds,
+            passive=source.passive,
+            version=VERSION,
         )
         self.names: set[str] = set()
         self.has_sound_rows = False
@@ -116,7 +118,8 @@ class Survey:
             for wanted in self.form.inputs(*self.missing(self.names))
         ):
             self._check_required(self.names)
-        for wanted in self.form.inputs(*FIELDS):
+        own = (name for name, rule in self.form.rules.items() if name in FIELDS and not rule.is_shared)
+        for wanted in self.form.inputs(*own):
             twins = [name for name in names if key(name) == key(wanted)]
             if len(twins) > 1 and (wanted not in twins or f"{wanted}_" in twins):
                 raise Refusal(f"it has {len(twins)} columns named {wanted!r}. Rename or remove all but one.")

@@ -45,6 +45,12 @@ def _revenue(columns: Columns, reading: Reading, _: bytes) -> pl.Series:
     return amount.zip_with(event != "orderrefunded", -amount.abs())
 
 
+def _email(columns: Columns, *_: object) -> pl.Series:
+    """The traits of a group call are the account's."""
+    is_group = columns.text("type").str.to_lowercase().eq_missing("group")
+    return first_of(only(columns.text("traits.email"), ~is_group), columns.text("context.traits.email"))
+
+
 def _system(columns: Columns, *_: object) -> pl.Series:
     return columns.text("context.os.name").replace({"iPhone OS": "iOS", "iPadOS": "iOS", "macOS": "Mac OS X"})
 
@@ -74,7 +80,9 @@ FORMAT = Format(
         "app_version": column("context.app.version"),
         "revenue": Rule((*_EVENT, *_REVENUE, *_TOTAL), _revenue),
         "ids.user_id": column("userId"),
-        "ids.email": column("traits.email", "context.traits.email"),
+        "ids.email": Rule(("type", "traits.email", "context.traits.email"), _email),
+        "ids.account_id": column("groupId", "context.groupId"),
+        "ids.previous_id": column("previousId"),
         **properties("name", "channel", "groupId", "context.locale", "context.library.name"),
         **properties("context.campaign.name", "context.campaign.source", "context.campaign.medium"),
     },

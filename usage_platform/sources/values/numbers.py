@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from usage_platform.sources.values.currencies import CODES
 from usage_platform.sources.values.series import as_text, first_of, only
 
 LARGEST = 1e15
@@ -23,7 +24,7 @@ _NO_VALUE = [
     "undefined",
     "\\n",
 ]
-_CURRENCY = r"\p{Sc}|usd|eur|gbp|chf|jpy|cad|aud|sek|nok|dkk|pln|inr|brl"
+_CURRENCY = r"\p{Sc}|" + "|".join(CODES).lower()
 _GROUP_MARK = {".": ",", ",": "."}
 
 

@@ -7,7 +7,13 @@ from uuid import UUID
 
 import polars as pl
 
+from usage_platform.core.hit import is_placeholder
 from usage_platform.sources.json.shapes import DataType
+
+_TRUTHS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "falsch", "faux"), False),
+}
 
 
 def nulls(height: int, dtype: DataType = pl.String) -> pl.Series:
@@ -22,6 +28,17 @@ def _one_null(dtype: DataType) -> pl.Series:
 def only(values: pl.Series, where: pl.Series) -> pl.Series:
     """Null wherever the condition is false or null."""
     return values.zip_with(where, _one_null(values.dtype))
+
+
+def label(text: str, where: pl.Series) -> pl.Series:
+    """The text wherever the condition is true, and null elsewhere."""
+    return only(pl.Series([text]).new_from_index(0, where.len()), where)
+
+
+def without_placeholders(values: pl.Series) -> pl.Series:
+    if not values.count():
+        return values
+    return values.to_frame("v").select(pl.when(~is_placeholder(pl.col("v"))).then("v")).to_series()
 
 
 def first_of(*choices: pl.Series) -> pl.Series:
@@ -75,6 +92,13 @@ def as_text(values: pl.Series) -> pl.Series:
         values = values.cast(pl.String)
     is_empty = values == ""
     return only(values, ~is_empty) if is_empty.any() else values
+
+
+def as_truths(values: pl.Series) -> pl.Series:
+    """Null where a value is no word or number for true or false."""
+    if values.dtype == pl.Boolean:
+        return values
+    return as_text(values).str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
 
 
 def as_json(rows: pl.DataFrame) -> pl.Series:
