@@ -1,0 +1,76 @@
+"""The story's true figures, counted from who did what. They use none of the tables' code."""
+
+import polars as pl
+
+from usage_platform.sample.story import Story
+from usage_platform.sample.world import RATES
+
+FUNNEL = ("pageview", "signup_started", "signed_up", "note_created", "purchase")
+_DAY = pl.col("time").dt.date().alias("day")
+
+
+def _real(story: Story) -> pl.DataFrame:
+    """What really happened to people, each thing once."""
+    return story.events.filter(pl.col("person").is_not_null(), ~pl.col("is_copy"), ~pl.col("is_repeat"))
+
+
+def _actions(story: Story) -> pl.DataFrame:
+    """What people did themselves. Reloading a receipt is such a thing."""
+    return story.events.filter(pl.col("visit").is_not_null(), ~pl.col("is_copy"))
+
+
+def people(story: Story) -> int:
+    """How many people used the product. Those who only got emails or bills are not among them."""
+    return _actions(story)["person"].n_unique()
+
+
+def daily_active(story: Story) -> pl.DataFrame:
+    """`day` and `people`."""
+    return _actions(story).group_by(_DAY).agg(people=pl.n_unique("person").cast(pl.Int64)).sort("day")
+
+
+def retention(story: Story, weeks: int = 6) -> pl.DataFrame:
+    """By `week` after a person's first day: the `total` for whom it is over, and those `retained` in it."""
+    first = pl.col("day").min().over("person")
+    days = _actions(story).select("person", _DAY).unique()
+    days = days.with_columns(
+        week=(pl.col("day") - first).dt.total_days() // 7,
+        weeks_over=((story.last_day - first).dt.total_days() + 1) // 7,
+    )
+    rows = []
+    for week in range(1, weeks + 1):
+        cohort = days.filter(pl.col("weeks_over") > week)
+        if cohort.height:
+            rows.append((week, cohort["person"].n_unique(), cohort.filter(week=week)["person"].n_unique()))
+    return pl.DataFrame(rows, ["week", "total", "retained"], orient="row")
+
+
+def revenue(story: Story) -> pl.DataFrame:
+    """By `day`, `currency` and whether the server sent it: the `amount` less refunds, and its `dollars`."""
+    return (
+        _real(story)
+        .drop_nulls("amount")
+        .group_by(_DAY, "currency", is_from_server=pl.col("sender") == "server")
+        .agg(pl.sum("amount"))
+        .with_columns(dollars=pl.col("amount") * pl.col("currency").replace_strict(RATES))
+        .sort("day", "currency", "is_from_server")
+    )
+
+
+def channels(story: Story) -> dict[str, int]:
+    """Visits by channel."""
+    return dict(_actions(story).group_by("channel").agg(pl.n_unique("visit")).sort("channel").rows())
+
+
+def funnel(story: Story) -> dict[str, int]:
+    """How many of the people who joined during the story ever took each step of `FUNNEL`."""
+    newcomers = _actions(story).filter(pl.col("created").dt.date().min().over("person") >= story.first_day)
+    return {step: newcomers.filter(event=step)["person"].n_unique() for step in FUNNEL}
+
+
+def experiment(story: Story) -> pl.DataFrame:
+    """By `variant`: the `total` of people who saw it, and how many of them ever `bought`."""
+    real = _real(story)
+    bought = pl.col("person").is_in(real.filter(event="purchase")["person"].implode())
+    exposed = real.filter(event="experiment_viewed")
+    return exposed.group_by("variant").agg(total=pl.len(), bought=bought.sum()).sort("variant")
