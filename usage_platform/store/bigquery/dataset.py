@@ -44,7 +44,7 @@ class Dataset:
 
     def __init__(self, config: Config) -> None:
         self._config, self.name = config, str(config.load.dataset_id)
-        self.connection = Connection(config.load.project_id)
+        self.connection = Connection(config.load.project_id, self.name)
         renamed = {name: getattr(config.load, key) for key, name in TABLE_ID_KEYS.items()}
         self.ids = {name: renamed.get(name) or name for name in (STATE, *DATA_TABLES, *VIEWS)}
 

@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from usage_platform.analysis.statement import Statement
 from usage_platform.core.errors import StoreError, UsageError
-from usage_platform.store.bigquery.connection import explained, first_line, retrying
+from usage_platform.store.bigquery.connection import explained, first_line
 from usage_platform.store.bigquery.dataset import Dataset
 from usage_platform.store.bigquery.schema import plain_schema
 
@@ -21,8 +21,8 @@ def run_query(statement: Statement, dataset: Dataset) -> pl.DataFrame:
         )
         zone = bigquery.ConnectionProperty("time_zone", statement.timezone)
         try:
-            job = retrying(dataset.connection.run)(placed.sql("bigquery"), connection_properties=[zone])
+            found = dataset.connection.rows(placed.sql("bigquery"), connection_properties=[zone])
         except BadRequest as error:
             raise UsageError(f"the query failed: {first_line(error)}.") from None
-        rows = job.result().to_arrow(bqstorage_client=dataset.connection.reader)
+        rows = found.to_arrow(bqstorage_client=dataset.connection.reader)
     return pl.DataFrame(rows.cast(plain_schema(rows.schema)))

@@ -16,7 +16,7 @@ from usage_platform.core.dates import resolve_day
 from usage_platform.core.days import DAY, start_of
 from usage_platform.core.errors import InputError
 from usage_platform.core.fingerprints import fingerprint
-from usage_platform.store.bigquery.connection import Connection, explained, retrying
+from usage_platform.store.bigquery.connection import Connection, explained
 from usage_platform.store.bigquery.dataset import LABEL
 from usage_platform.store.bigquery.schema import plain_schema
 from usage_platform.store.bigquery.spans import literal
@@ -47,7 +47,7 @@ class SourceTable:
         project, _, self._dataset_id = project.rpartition(".")
         self._project = project
         # Jobs and reads are billed to the store's project, since the source's may be read-only.
-        self.connection = Connection(config.load.project_id)
+        self.connection = Connection(config.load.project_id, str(source.table).rpartition(".")[0])
 
     def versions(self) -> dict[str, str]:
         """By delivery name, a text that changes when its rows do. No row is scanned."""
@@ -103,7 +103,7 @@ class SourceTable:
 
     def _shards(self) -> dict[str, str]:
         prefix = self._table[:-1]
-        rows = list(retrying(self.connection.run)(_SHARDS.format(self._dataset), {"prefix": prefix}).result())
+        rows = list(self.connection.rows(_SHARDS.format(self._dataset), {"prefix": prefix}))
         # GA4's `intraday` and `fresh` tables are replaced by the day's final one.
         final = [row for row in rows if not re.search(r"_(intraday|fresh)_\d{8}$", row.table_id)]
         shards = [row for row in final if re.fullmatch(r"\d*", row.table_id[len(prefix) :])]
@@ -129,8 +129,7 @@ class SourceTable:
         is_exact = times == [column] and _column_type(table) == "TIMESTAMP"
 
         marks = defaultdict(list)
-        job = retrying(self.connection.run)(_PARTITIONS.format(self._dataset), {"name": self._table})
-        for row in job.result():
+        for row in self.connection.rows(_PARTITIONS.format(self._dataset), {"name": self._table}):
             # Hours are taken by the day, so that a year is 365 deliveries.
             partition = row.partition_id[:8] if row.partition_id.isdigit() else row.partition_id
             if start := _start(partition):

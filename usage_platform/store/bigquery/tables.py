@@ -120,7 +120,7 @@ class BigQueryTables(TableStore):
                 "WHERE submission_date <= @last AND tstamp < @until ORDER BY submission_date"
             )
             bounds = spans.Span(before - DAY, before - DAY).parameters
-            days = [row[0] for row in retrying(self.dataset.connection.run)(listing, bounds).result()]
+            days = [row[0] for row in self.dataset.connection.rows(listing, bounds)]
             move = spans.atomically([spans.copy(hits, self.dataset.get("hits_longterm")), spans.delete(hits)])
             for span in spans.spans(days):
                 retrying(self._state.lease.write)(move, span.parameters)
