@@ -14,7 +14,6 @@ from usage_platform.deliveries.intake import Receipt
 from usage_platform.orchestration.names import Names
 from usage_platform.pipeline import status
 from usage_platform.pipeline.plan import Plan, make_plan
-from usage_platform.pipeline.staging import DAU_MATCHES, ROWS_ARE_CONSERVED
 from usage_platform.pipeline.stretch import Stretch
 from usage_platform.store.state import State
 from usage_platform.tables.id_links import over_limit
@@ -25,8 +24,8 @@ _SHOWN_ROWS = 20
 _SCHEMA = "schema"
 # Rule -> its asset and check.
 _RECONCILIATIONS = {
-    ROWS_ARE_CONSERVED: ("hits", "rows_are_conserved"),
-    DAU_MATCHES: ("clients_last_seen", "dau_matches_clients_daily"),
+    "every row delivered is in hits or trash": ("hits", "rows_are_conserved"),
+    "DAU equals the rows of clients_daily": ("clients_last_seen", "dau_matches_clients_daily"),
 }
 # Check -> its asset and description.
 _WARNINGS = {
@@ -126,7 +125,12 @@ def of_stretch(names: Names, tables: Sequence[str], stretch: Stretch) -> list[dg
         {"day": str(day), "hits": hits, "usual": usual}
         for day, (hits, usual) in status.unusual_days(plan, days).items()
     ]
-    links = stretch.staged.over_limit or [over_limit(stretch.store.tables.scan("id_links", days)).collect()]
+    staged = [str(f) for each in stretch.staged.folders.get("id_links", {}).values() for f in each.glob("*")]
+    links = [
+        over_limit(
+            pl.scan_parquet(staged) if staged else stretch.store.tables.scan("id_links", days)
+        ).collect()
+    ]
     crowded = [
         {"field": field, "id": stretch.state.pseudonym(value)}
         for field, value in pl.concat(links).unique().sort("field", "value").rows()

@@ -13,8 +13,8 @@ from usage_platform.pipeline.stretch import age_hits
 from usage_platform.resources.failures import PlainFailures
 from usage_platform.store.state import State
 from usage_platform.store.tables import SHORT_TERM_DAYS
-from usage_platform.tables.hits import HITS
-from usage_platform.tables.rejected import REJECTED
+from usage_platform.tables import hits
+from usage_platform.tables import rejected as rejected_rows
 
 from . import checks, metadata
 from .failures import alert_hook
@@ -41,10 +41,10 @@ def intake_assets(config: Config, names: Names) -> dg.AssetsDefinition:
             dg.AssetSpec(
                 rejected,
                 deps=[intake],
-                description=REJECTED.description,
+                description=rejected_rows.table(config).description,
                 group_name=group,
                 kinds={"polars", config.store.type},
-                metadata=metadata.column_schema(REJECTED, config),
+                metadata=metadata.column_schema(rejected_rows.table(config)),
                 skippable=True,
             ).with_io_manager_key(names.io_manager),
         ],
@@ -86,7 +86,7 @@ def longterm_asset(config: Config, names: Names) -> dg.AssetsDefinition:
         description=f"The hits of days more than {SHORT_TERM_DAYS} days ago, moved here from `hits`.",
         group_name=names.of("hits"),
         kinds={config.store.type},
-        metadata=metadata.column_schema(HITS, config),
+        metadata=metadata.column_schema(hits.hits(config)),
     )
 
     # `dg.asset` would warn that backfill policies are in beta.

@@ -5,27 +5,24 @@ from datetime import date
 from typing import Any
 
 import dagster as dg
-import polars as pl
 
-from usage_platform.config import Config
 from usage_platform.deliveries.intake import Receipt
 from usage_platform.pipeline.stretch import Stretch
-from usage_platform.store.day_records import DayRecord
 from usage_platform.store.state import State
-from usage_platform.tables.spec import Table
+from usage_platform.tables.table import Table
 
 Metadata = dict[str, Any]
 
 
-def column_schema(table: Table, config: Config) -> Metadata:
+def column_schema(table: Table) -> Metadata:
     columns = [
         dg.TableColumn(
             name,
-            str(column.dtype.type).partition("(")[0],
+            str(column.dtype).partition("(")[0],
             column.description,
-            dg.TableColumnConstraints(nullable=column.nullable),
+            dg.TableColumnConstraints(nullable=column.is_nullable),
         )
-        for name, column in table.columns(config).items()
+        for name, column in table.columns.items()
     ]
     return {"dagster/column_schema": dg.TableSchema(columns)}
 
@@ -57,32 +54,13 @@ def by_day(table: str, stretch: Stretch) -> dict[date, Metadata]:
     """For each day of the table that the stretch builds or rewrites."""
     records = stretch.state.days | stretch.staged.records
     folders = stretch.staged.folders.get(table, {})
-    figures = {day: _figures(table, records[day]) for day in sorted({*stretch.days, *folders})}
-    if table == "retention" and folders:
-        last = max(folders)
-        totals = pl.read_parquet([str(file) for file in folders[last].iterdir()], glob=False).filter(
-            dimension="all"
-        )
-        shown = totals.select(
-            "kind",
-            pl.col("anchor_date").cast(pl.String),
-            "period",
-            "total_clients",
-            pl.col("retention").round(3),
-            "is_warm_up",
-        )
-        if shown.height:
-            figures[last]["preview"] = as_table(shown.to_dicts())
-    return figures
-
-
-def _figures(table: str, record: DayRecord) -> Metadata:
-    figures: Metadata = {"dagster/row_count": record.rows[table]}
-    match table:
-        case "trash":
-            figures["trash share"] = record.rows["trash"] / max(record.rows["raw_hits"], 1)
-        case "sessions":
-            figures["sessions"] = record.rows["sessions"]
-        case "clients_last_seen":
-            figures |= {name.upper(): record.counts[name] for name in ("dau", "wau", "mau")}
+    spec = stretch.store.catalog[table]
+    figures: dict[date, Metadata] = {
+        day: {"dagster/row_count": records[day].rows[table], **spec.figures(records[day].totals)}
+        for day in sorted({*stretch.days, *folders})
+    }
+    if spec.preview and folders:
+        rows = stretch.store.tables.scan(table, [max(folders)])
+        if (shown := spec.preview(rows).collect()).height:
+            figures[max(folders)]["preview"] = as_table(shown.to_dicts())
     return figures

@@ -13,24 +13,10 @@ from usage_platform.core.errors import AuditError
 from usage_platform.orchestration.names import CATCH_UP_TAG, Names
 from usage_platform.pipeline.stretch import Stretch, age_hits
 from usage_platform.resources.failures import PlainFailures
-from usage_platform.store.tables import DAILY_TABLES
-from usage_platform.tables.catalog import TABLES
+from usage_platform.tables.catalog import Catalog
 
 from . import checks, metadata
 from .failures import alert_hook
-
-# Each asset's group and its parents on the same day. The store keeps the days in order.
-GRAPH = {
-    "raw_hits": ("deliveries", ["intake"]),
-    "hits": ("hits", ["raw_hits"]),
-    "trash": ("hits", ["raw_hits"]),
-    "user_history": ("hits", ["raw_hits"]),
-    "sessions": ("people", ["hits"]),
-    "profiles": ("people", ["hits"]),
-    "clients_daily": ("usage", ["hits", "user_history"]),
-    "clients_last_seen": ("usage", ["clients_daily"]),
-    "retention": ("usage", ["clients_daily", "clients_last_seen"]),
-}
 
 
 def daily_partitions(
@@ -49,22 +35,25 @@ def daily_partitions(
 def table_assets(
     config: Config, names: Names, partitions: dg.DailyPartitionsDefinition
 ) -> dg.AssetsDefinition:
+    catalog = Catalog(config)
+    tables = [table.name for table in catalog.assets]
+
     @dg.multi_asset(
         name=names.of("build_tables"),
         specs=[
             dg.AssetSpec(
                 names.key(table),
-                deps=[dg.AssetKey(names.key(parent)) for parent in parents],
-                description=TABLES[table].description,
-                group_name=names.of(group),
+                deps=[dg.AssetKey(names.key(parent)) for parent in catalog.parents(table) or ["intake"]],
+                description=catalog[table].description,
+                group_name=names.of(catalog[table].group),
                 kinds={"polars", config.store.type},
-                metadata=metadata.column_schema(TABLES[table], config),
+                metadata=metadata.column_schema(catalog[table]),
                 partitions_def=partitions,
                 skippable=True,
             ).with_io_manager_key(names.io_manager)
-            for table, (group, parents) in GRAPH.items()
+            for table in tables
         ],
-        check_specs=checks.table_specs(names, list(GRAPH)),
+        check_specs=checks.table_specs(names, tables),
         backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={names.writer, names.io_manager},
         can_subset=True,
@@ -88,14 +77,13 @@ def table_assets(
             except AuditError as error:
                 yield from checks.report(context, [checks.of_failure(names, error)])
                 raise
-            if is_only_checking:
-                store.clear_staging()
-            else:
+            if not is_only_checking:
                 yield from _publish(context, names, stretch, requested)
                 if moved := age_hits(store):
                     key = names.key("hits_longterm")
                     yield dg.AssetMaterialization(key, metadata={"days moved": len(moved)})
-            results = checks.of_stretch(names, list(GRAPH), stretch)
+            results = checks.of_stretch(names, tables, stretch)
+            store.clear_staging()
         yield from checks.report(context, results)
 
     return assets
@@ -124,19 +112,18 @@ def _publish(
     context: dg.AssetExecutionContext, names: Names, stretch: Stretch, requested: list[date]
 ) -> Iterator[Any]:
     """An output stands for every partition of the run, so any other day is logged as an event of its own."""
-    io_manager = getattr(context.resources, names.io_manager)
     covers_request = bool(requested) and set(requested) <= set(stretch.days)
-    stretch.open()
-    for table in DAILY_TABLES:
-        key, folders = dg.AssetKey(names.key(table)), stretch.staged.folders.get(table, {})
-        figures = metadata.by_day(table, stretch) if table in GRAPH else {}
+    transfers = stretch.publish()
+    for table in (each.name for each in stretch.store.catalog.assets):
+        key, figures = dg.AssetKey(names.key(table)), metadata.by_day(table, stretch)
+        cost = {"bytes written by the run": transfers[table].bytes_written} if table in transfers else {}
+        if table in transfers and stretch.store.config.store.type == "bigquery":
+            cost["bytes read by the run"] = transfers[table].bytes_read
         if covers_request and key in context.selected_asset_keys:
             for day in requested:
-                context.add_asset_metadata(figures.pop(day), asset_key=key, partition_key=day.isoformat())
-            yield dg.Output(folders, output_name=context.assets_def.get_output_name_for_asset_key(key))
-        else:
-            io_manager.publish(table, folders)
-        cost = io_manager.last_cost
+                context.add_asset_metadata(
+                    figures.pop(day) | cost, asset_key=key, partition_key=day.isoformat()
+                )
+            yield dg.Output(None, output_name=context.assets_def.get_output_name_for_asset_key(key))
         for day, of_day in figures.items():
             yield dg.AssetMaterialization(key, partition=day.isoformat(), metadata=of_day | cost)
-    stretch.close()

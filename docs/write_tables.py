@@ -1,9 +1,10 @@
-"""Writes tables.md from the tables' pandera schemas. A test fails when it is out of date."""
+"""Writes tables.md from the tables' declarations. A test fails when it is out of date."""
 
 from pathlib import Path
 
 from usage_platform.config import parse_config
-from usage_platform.tables.catalog import TABLES
+from usage_platform.pipeline.audit import schema_of
+from usage_platform.tables.catalog import Catalog
 
 PAGE = Path(__file__).with_name("tables.md")
 EXAMPLE = {"load": {"ids": ["email"]}, "clients": {"usage": {"purchased": "event = 'purchase'"}}}
@@ -17,7 +18,7 @@ EXTENDS = {
 INTRO = """\
 # Tables
 
-<!-- Written by docs/write_tables.py. Change the schemas in usage_platform/tables/, then run it. -->
+<!-- Written by docs/write_tables.py. Change the declarations in usage_platform/tables/, then run it. -->
 
 Every table but `rejected` is partitioned by day. [Rules](rules.md) says how the values come about, and
 [Querying](query.md) lists the views. A dotted name is a field of a record. The columns with `email` and
@@ -27,26 +28,26 @@ dimensions. No day is published unless it has these types and passes these check
 
 
 def render() -> str:
-    config = parse_config(EXAMPLE, PAGE.parent)
+    tables = Catalog(parse_config(EXAMPLE, PAGE.parent)).tables
     lines = [INTRO]
-    for name, table in sorted(TABLES.items(), key=lambda entry: entry[1].is_internal):
+    for name, table in sorted(tables.items(), key=lambda entry: entry[1].is_internal):
         lines += [f"## {name}", "", table.description + (" Internal." if table.is_internal else ""), ""]
-        inherited = TABLES[EXTENDS[name]].columns(config) if name in EXTENDS else {}
-        own = {column: spec for column, spec in table.columns(config).items() if column not in inherited}
+        inherited = tables[EXTENDS[name]].columns if name in EXTENDS else {}
+        own = {column: spec for column, spec in table.columns.items() if column not in inherited}
         if inherited:
             lines += [f"It has the columns of `{EXTENDS[name]}`{', and:' if own else '.'}", ""]
         if own:
             lines += ["| Column | Type | Null | Meaning |", "|---|---|---|---|"]
             for column, spec in own.items():
-                kind = str(spec.dtype.type).partition("(")[0]
+                kind = str(spec.dtype).partition("(")[0]
                 lines.append(
-                    f"| `{column}` | {kind} | {'yes' if spec.nullable else 'no'} | {spec.description} |"
+                    f"| `{column}` | {kind} | {'yes' if spec.is_nullable else 'no'} | {spec.description} |"
                 )
             if table.is_open and not inherited:
                 lines.append("| `ids.<key>` | String | yes | The source's other ids, such as a login. |")
                 lines.append("| `properties.<name>` | String | yes | Every other column of the source. |")
             lines.append("")
-        lines += ["Checks: " + "; ".join(check.name for check in table.schema(config).checks) + ".", ""]
+        lines += ["Checks: " + "; ".join(check.name for check in schema_of(table).checks) + ".", ""]
     return "\n".join(lines)
 
 

@@ -80,11 +80,8 @@ class Project:
     def build(self, days=None):
         with self.store.lock(print):
             stretch = Stretch(self.store, days)
-            staged = stretch.stage("test", lambda day: None)
-            stretch.open()
-            for table, folders in staged.folders.items():
-                self.store.tables.publish(table, folders)
-            stretch.close()
+            stretch.stage("test", lambda day: None)
+            stretch.publish()
             age_hits(self.store)
         return stretch.days
 

@@ -13,11 +13,12 @@ from typer.testing import CliRunner
 
 from tests.support import SHARED, Project, at, hit, needs_shared_data
 from usage_platform.analysis.sql import query
-from usage_platform.analysis.statement import TABLE_NAMES, check_query
+from usage_platform.analysis.statement import check_query, table_names
 from usage_platform.cli import app
 from usage_platform.cli.output import write_frame
-from usage_platform.config import parse_config
+from usage_platform.config import Config, parse_config
 from usage_platform.core.errors import StoreError, UsageError
+from usage_platform.tables.catalog import Catalog
 
 LOAD = {"table_id": "hits3_1", "stitching": [{"key": "email"}], "ids": ["email", "order"]}
 
@@ -97,7 +98,7 @@ def test_active_users_counts_the_last_1_7_and_28_days(project):
     ]
 
 
-@pytest.mark.parametrize("table", TABLE_NAMES)
+@pytest.mark.parametrize("table", table_names(Catalog(Config())))
 def test_an_empty_table_has_its_columns(project, empty, table):
     found = query(f"SELECT * FROM {table}", empty)
     built = query(f"SELECT * FROM {table} LIMIT 0", project.config)
@@ -170,7 +171,9 @@ def test_answers_are_bigquerys(project, sql, expected):
 
 def test_the_table_retention_does_not_hide_its_column_retention(empty):
     sql = "SELECT AVG(retention) FROM retention"
-    assert check_query(sql, empty).tree.sql("bigquery").endswith("FROM retention AS `retention_rows`")
+    assert (
+        check_query(sql, Catalog(empty)).tree.sql("bigquery").endswith("FROM retention AS `retention_rows`")
+    )
     assert query(sql, empty).rows() == [(None,)]
     assert query("SELECT retention.period, retention.* FROM retention", empty).is_empty()
 

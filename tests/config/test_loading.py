@@ -9,17 +9,16 @@ import yaml
 
 from tests.support import SHARED, needs_shared_data
 from usage_platform.config import Config, load_config, parse_config
-from usage_platform.config.checks import BUILT_IN_COLUMNS
 from usage_platform.core.errors import ConfigError
 from usage_platform.sql.functions import NAMES
-from usage_platform.tables.catalog import TABLES
+from usage_platform.tables.catalog import Catalog
 
 
 @pytest.fixture
 def load(tmp_path):
     def load(text, encoding="utf-8"):
         (tmp_path / "usage.yaml").write_bytes(text.encode(encoding))
-        return load_config(tmp_path / "usage.yaml")
+        return Catalog(load_config(tmp_path / "usage.yaml")).config
 
     return load
 
@@ -203,9 +202,9 @@ FAULTS = [
     (WHERE + "    operator: in\n    value: NO, DE", 3, "takes a list"),
     ("clients: {dimensions: [plan]}", 1, "write `properties.plan`"),
     ("clients: {dimensions: [revenue]}", 1, "is not text"),
-    ("clients: {dimensions: [properties.source]}", 1, "already use the name `source`"),
-    ("clients: {dimensions: [properties.ids_a, ids.a]}", 1, "already use the name `ids_a`"),
-    ("clients: {dimensions: [properties.used_x], usage: {x: 'TRUE'}}", 1, "already use the name `used_x`"),
+    ("clients: {dimensions: [properties.source]}", 1, "already have a column `source`"),
+    ("clients: {dimensions: [properties.ids_a, ids.a]}", 1, "already have a column `ids_a`"),
+    ("clients: {dimensions: [properties.used_x], usage: {x: 'TRUE'}}", 1, "already have a column `used_x`"),
     ("clients: {usage: {first_seen: 'TRUE'}}", 1, "already have a column `days_since_first_seen`"),
     ("clients: {usage: {made a sale: 'TRUE'}}", 1, "part of column names"),
     ("clients:\n  usage:\n    sold: event = sale", 3, "clients.usage.sold: unknown column `sale`"),
@@ -226,12 +225,6 @@ def test_a_fault_is_told_with_its_file_line_and_mend(load, tmp_path, text, line,
 def test_another_encoding_is_refused(load):
     with pytest.raises(ConfigError, match=r"line 2: .*Save it as UTF-8"):
         load("load:\n  site_id: café\n", "cp1252")
-
-
-def test_the_reserved_names_cover_the_tables_columns(tmp_path):
-    config = parse_config({}, tmp_path)
-    tables = ("sessions", "clients_daily", "clients_last_seen")
-    assert {column for name in tables for column in TABLES[name].dtypes(config)} <= BUILT_IN_COLUMNS
 
 
 def test_settings_without_a_condition_load_no_sql_parser(tmp_path):

@@ -10,15 +10,14 @@ from tests.core.checks import ledger_of
 from tests.support import Project
 from usage_platform.core.hit import flatten
 from usage_platform.store.files import scan_files
-from usage_platform.store.tables import DAILY_TABLES
-
-STORED = ["hits_all" if table == "hits" else table for table in DAILY_TABLES if table != "raw_hits"]
 
 
 def in_view(project):
     """What a reader finds, by table and day: the rows in any order, without their run."""
     files = {
-        (table, day): parts for table in STORED for day, parts in project.store.tables.files(table).items()
+        (table, day): parts
+        for table in project.store.tables.stored
+        for day, parts in project.store.tables.files(table).items()
     }
     if rejected := project.store.tables.rejected_files():
         files["rejected", None] = rejected

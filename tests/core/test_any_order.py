@@ -19,7 +19,7 @@ from tests.reference import DAY
 from tests.support import Project, assert_same_tables
 from usage_platform.deliveries import corrections
 from usage_platform.deliveries.intake import take_in
-from usage_platform.pipeline import clients, desk, overlap, plan, staging
+from usage_platform.pipeline import day_cache, overlap, plan
 from usage_platform.store import archive
 
 EFFORT = int(os.environ.get("USAGE_PLATFORM_EFFORT", "1"))
@@ -74,8 +74,7 @@ def play(seed, lengths, most_files, shards):
 
 
 def _treat_as_big(patch, rng):
-    for module in (clients, desk, staging):
-        patch.setattr(module, "MEMORY_ROWS", rng.choice([1, 8, 30]))
+    patch.setattr(day_cache, "MEMORY_ROWS", rng.choice([1, 8, 30]))
     patch.setattr(overlap, "OVERLAP_ROWS", rng.choice([5, 1000]))
     patch.setattr(archive, "PIECE_ROWS", rng.choice([7, 20]))
     patch.setattr(plan, "STRETCH_DAYS", rng.choice([1, 3, 10]))

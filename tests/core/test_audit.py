@@ -7,13 +7,15 @@ import pytest
 
 from tests.core.checks import contents, day, rows
 from tests.support import Project, hit
+from usage_platform.config import parse_config
 from usage_platform.core.errors import AuditError
 from usage_platform.pipeline.audit import audit
-from usage_platform.pipeline.desk import Desk
-from usage_platform.store.tables import DAILY_TABLES
-from usage_platform.tables.catalog import TABLES
+from usage_platform.pipeline.day_cache import DayCache
+from usage_platform.tables.catalog import Catalog
 
 SETTINGS = {"load": {"stitching": [{"key": "email"}], "ids": ["email"]}}
+TABLES = Catalog(parse_config(SETTINGS, "/")).tables
+DAILY_TABLES = [name for name, table in TABLES.items() if table.day_column]
 A_DAY = timedelta(days=1)
 # A table, a column, and a wrong value for it.
 FAULTS = [
@@ -63,19 +65,17 @@ def visit(number):
 def sound(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("sound"), **SETTINGS)
     project.run(*visit(1), *visit(14))
-    config = project.config
-    return config, {name: table.conform(project.table(name), config) for name, table in TABLES.items()}
+    return {name: table.conform(project.table(name)) for name, table in TABLES.items()}
 
 
 @pytest.mark.parametrize(("table", "column", "wrong"), FAULTS, ids=lambda each: str(each)[:24])
 def test_a_wrong_value_is_refused(sound, table, column, wrong):
-    config, frames = sound
-    frame = frames[table].tail(1)
+    frame = sound[table].tail(1)
     value = wrong if isinstance(wrong, pl.Expr) else pl.lit(wrong, frame.schema[column])
     with pytest.raises(AuditError) as refusal:
-        audit(TABLES[table], frame.with_columns(value.alias(column)), config)
+        audit(TABLES[table], frame.with_columns(value.alias(column)))
     assert refusal.value.table == table
-    assert refusal.value.rule in {*TABLES[table].rules(config)}
+    assert refusal.value.rule in {*TABLES[table].rules}
     assert len(refusal.value.sample) == 1
     assert "ada" not in repr(refusal.value)
 
@@ -83,9 +83,8 @@ def test_a_wrong_value_is_refused(sound, table, column, wrong):
 @pytest.mark.parametrize("table", TABLES)
 def test_a_wrong_shape_is_refused_whatever_the_environment_says(sound, table, monkeypatch):
     monkeypatch.setenv("PANDERA_VALIDATION_ENABLED", "False")
-    config, frames = sound
-    frame, column = frames[table], frames[table].columns[0]
-    audit(TABLES[table], frame, config)
+    frame, column = sound[table], sound[table].columns[0]
+    audit(TABLES[table], frame)
     broken = [
         frame.drop(column),
         frame.with_columns(stray=1),
@@ -96,21 +95,21 @@ def test_a_wrong_shape_is_refused_whatever_the_environment_says(sound, table, mo
         broken.append(pl.concat([frame, frame.tail(1)]))
     for each in broken:
         with pytest.raises(AuditError):
-            audit(TABLES[table], each, config)
+            audit(TABLES[table], each)
 
 
 @pytest.mark.parametrize(("table", "shards"), [*((table, None) for table in DAILY_TABLES), ("hits", 2)])
 def test_a_refused_table_stops_the_whole_run_from_publishing(project, monkeypatch, table, shards):
     project.configure(**SETTINGS, engine={"shards": shards})
     project.run(*visit(1))
-    folder, put = project.folder / "warehouse", Desk.put
+    folder, put = project.folder / "warehouse", DayCache.put
     before = [contents(folder / name) for name in DAILY_TABLES]
 
-    def put_broken(desk, spec, day, frame, **options):
-        put(desk, spec, day, frame.with_columns(stray=1) if spec.name == table else frame, **options)
+    def put_broken(cache, spec, day, frame):
+        put(cache, spec, day, frame.with_columns(stray=1) if spec.name == table else frame)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Desk, "put", put_broken)
+        patch.setattr(DayCache, "put", put_broken)
         with pytest.raises(AuditError, match=f"^{table}.*Nothing of this run was published"):
             project.run(hit("b", 1))
     assert [contents(folder / name) for name in DAILY_TABLES] == before

@@ -10,7 +10,7 @@ from tests import reference
 from tests.core.checks import assert_rows
 from tests.core.test_any_order import SEEDS, examples
 from usage_platform.config import Config
-from usage_platform.tables import id_links, profiles
+from usage_platform.tables import client_ids, id_links, profiles
 
 KEYS = ("email", "account")
 
@@ -32,9 +32,7 @@ def test_profiles_equal_the_reference(seed):
         for _ in range(rng.randint(10, 40))
     ]
 
-    links, log = (
-        pl.DataFrame(schema=table.dtypes(config)) for table in (id_links.ID_LINKS, profiles.PROFILES)
-    )
+    links, log = (pl.DataFrame(schema=module.table(config).dtypes) for module in (id_links, profiles))
     first_seen = {}
     for day, todays in sorted(reference.group(hits, "submission_date").items()):
         newcomers = sorted({hit["client_id"] for hit in todays} - first_seen.keys())
@@ -45,7 +43,7 @@ def test_profiles_equal_the_reference(seed):
             for key in KEYS
             if f"ids.{key}" in hit
         }
-        ids = pl.DataFrame(sorted(found), schema=profiles.IDS_SCHEMA, orient="row")
+        ids = pl.DataFrame(sorted(found), schema=client_ids.IDS_SCHEMA, orient="row")
         new_links, stitched = id_links.stitch(day, ids, links.lazy(), config.stitching_keys)
         changes = profiles.changes(
             day, pl.Series("client_id", newcomers, pl.String), ids, stitched, log.lazy(), config

@@ -8,7 +8,7 @@ from tests.core import stored
 from tests.core.checks import assert_like_reference, day, ledger_of
 from tests.support import hit
 from usage_platform.deliveries import corrections
-from usage_platform.pipeline.plan import days_under_other_settings
+from usage_platform.pipeline.records import days_under_other_settings
 from usage_platform.store.state import FORMAT_VERSION
 
 
@@ -18,7 +18,7 @@ def test_a_stored_project_takes_one_more_day(project, version):
         packed.extractall(project.folder, filter="data")
     project.configure(**stored.SETTINGS)
     assert project.plan().stale == []
-    assert days_under_other_settings(project.config, project.store.state.read()) == []
+    assert days_under_other_settings(project.store.catalog, project.store.state.read()) == []
 
     # An open session goes on, a client is stitched to an old one, and the first week of retention ends.
     news = [hit("a", 14, "00:10"), hit("c", 14, ids__email="a@x")]

@@ -9,7 +9,7 @@ import polars as pl
 
 from tests.support import at
 from usage_platform.definitions import build_definitions
-from usage_platform.tables.sessions import SESSIONS
+from usage_platform.tables import sessions
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_deployment"
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -74,7 +74,7 @@ def rows_of(table):
 
 def break_sessions(monkeypatch):
     """Makes every session of two or more hits break a pandera rule."""
-    monkeypatch.setitem(vars(SESSIONS), "rules", lambda config: {"one hit only": pl.col("hits") == 1})
+    monkeypatch.setattr(sessions, "_rules", lambda config: {"one hit only": pl.col("hits") == 1})
 
 
 def cause_of(result):

@@ -6,12 +6,14 @@ import pytest
 
 from tests.orchestration.support import break_sessions, cause_of, key_of, latest_check, launch, rows_of
 from tests.support import Project, assert_same_tables, hit
-from usage_platform.assets.tables import GRAPH
+from usage_platform.config import Config
 from usage_platform.deliveries.intake import take_in
 from usage_platform.pipeline.stretch import Stretch
 from usage_platform.store.parquet.tables import ParquetTables
+from usage_platform.tables.catalog import Catalog
 
 SECRET = "client-4711"
+GRAPH = [table.name for table in Catalog(Config()).assets]
 HITS = [hit(SECRET, 1, "23:50"), hit(SECRET, 2, "00:05"), hit("b", 2), hit("b", 3)]
 
 

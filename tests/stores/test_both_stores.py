@@ -22,7 +22,6 @@ from usage_platform.core.hit import flatten
 from usage_platform.deliveries import corrections, forgetting
 from usage_platform.store import open_store
 from usage_platform.store.state import SeenFile
-from usage_platform.tables.catalog import TABLES
 
 
 def profile_rows(number, *clients):
@@ -34,7 +33,7 @@ def test_a_new_store_is_empty_and_reading_creates_nothing(either):
     project = either()
     assert project.store.state.read().days == {}
     assert project.store.tables.files("hits") == {}
-    assert project.table("sessions").schema == TABLES["sessions"].dtypes(project.config)
+    assert project.table("sessions").schema == project.store.catalog["sessions"].dtypes
     assert not project.store.root.exists()
 
 
@@ -94,8 +93,8 @@ def test_a_second_writer_waits_for_the_first(either):
 def test_tables_have_their_declared_types_and_the_views_answer(either):
     project = either(**STITCHED)
     project.run(*people(ago(9)))
-    for name, table in TABLES.items():
-        assert table.dtypes(project.config).items() <= project.table(name).schema.items(), name
+    for name, table in project.store.catalog.tables.items():
+        assert table.dtypes.items() <= project.table(name).schema.items(), name
 
     def rows(sql):
         return query(sql, project.config).rows()

@@ -17,7 +17,8 @@ from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import DIMENSIONS, flatten
 from usage_platform.core.names import unknown
 from usage_platform.pipeline.notices import Reach, find_notices
-from usage_platform.pipeline.plan import days_under_other_settings, make_plan
+from usage_platform.pipeline.plan import make_plan
+from usage_platform.pipeline.records import days_under_other_settings, dimension_marks
 from usage_platform.store import open_store
 
 # The settings, the path of their file, or None for what `load_config()` finds.
@@ -55,7 +56,7 @@ class History:
         self.days = plan.fresh
         self.first_day, self.last_day = self.days[0], self.days[-1]
         self.warnings = find_notices(self.store, self.state, plan, Reach.ANSWERS)
-        self.is_up_to_date = not (plan.stale or days_under_other_settings(config, self.state))
+        self.is_up_to_date = not (plan.stale or days_under_other_settings(self.store.catalog, self.state))
 
     def day(self, given: Day | None, default: date) -> date:
         if isinstance(given, str):
@@ -109,8 +110,9 @@ class History:
                 return [day for day in days if records[day].usage.get(name) != fingerprint(condition)]
         if column in DIMENSIONS or column not in self.config.dimensions:
             return []
-        field, other = self.config.dimensions[column], set(days_under_other_settings(self.config, self.state))
-        return [day for day in days if day in other and field not in records[day].dimensions]
+        mark = dimension_marks(self.config)[column]
+        other = set(days_under_other_settings(self.store.catalog, self.state))
+        return [day for day in days if day in other and mark not in records[day].dimensions]
 
 
 @contextmanager

@@ -29,18 +29,18 @@ _UNKNOWN_NAME = re.compile(
 
 def query(sql: str, config: Config | None = None) -> pl.DataFrame:
     """Runs one read-only query in BigQuery's SQL. `config` defaults to what `load_config()` finds."""
-    config = config or load_config()
-    statement = check_query(sql, config)
-    if config.store.type == "bigquery":
+    store = open_store(config or load_config())
+    statement = check_query(sql, store.catalog)
+    if store.config.store.type == "bigquery":
         from usage_platform.store.bigquery.dataset import Dataset
         from usage_platform.store.bigquery.query import run_query
 
-        return run_query(statement, Dataset(config))
-    return run_locally(statement, open_store(config))
+        return run_query(statement, Dataset(store.catalog))
+    return run_locally(statement, store)
 
 
 def run_locally(statement: Statement, store: Store) -> pl.DataFrame:
-    sql = to_duckdb(statement.placed(lambda name: exp.table_(name, _SCHEMA)))
+    sql = to_duckdb(statement.placed(lambda name: exp.table_(name, _SCHEMA, quoted=True)))
     settings: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
     with (
         TemporaryDirectory(prefix="usage-platform-") as spill,
@@ -73,7 +73,7 @@ class _Tables:
         self._added.add(name)
         # The store itself knows the files of `hits_all`, whose two halves may differ in their columns.
         sql = self._view(name) if name in VIEWS and name != "hits_all" else self._table(name)
-        self._connection.execute(f"CREATE VIEW {_SCHEMA}.{name} AS {sql}")
+        self._connection.execute(f'CREATE VIEW {_SCHEMA}."{name}" AS {sql}')
 
     def seal(self, timezone: str) -> None:
         self._connection.execute("SET TimeZone = ?", [timezone])
@@ -135,7 +135,7 @@ def _fetch(rows: duckdb.DuckDBPyRelation) -> pl.DataFrame:
 
 
 def _columns(connection: duckdb.DuckDBPyConnection, table: str) -> list[str]:
-    return flatten(_fetch(connection.sql(f"FROM {_SCHEMA}.{table} LIMIT 0"))).columns
+    return flatten(_fetch(connection.sql(f'FROM {_SCHEMA}."{table}" LIMIT 0'))).columns
 
 
 def _explain(error: duckdb.Error, statement: Statement, connection: duckdb.DuckDBPyConnection) -> str:

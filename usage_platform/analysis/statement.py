@@ -7,18 +7,14 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from usage_platform.config import Config
-from usage_platform.config.checks import TABLE_ID_KEYS
+from usage_platform.config.models import TABLE_ID_KEYS
 from usage_platform.core.errors import UsageError
 from usage_platform.core.names import unknown
 from usage_platform.sql.macros import expand_macros
 from usage_platform.sql.parsing import parse
 from usage_platform.sql.views import VIEWS
+from usage_platform.tables.catalog import Catalog
 
-TABLE_NAMES = (
-    *("raw_hits", "rejected", "hits", "hits_longterm", "trash", "user_history", "sessions", "profiles"),
-    *("clients_daily", "clients_last_seen", "retention", *VIEWS),
-)
 _OURS = "usage_platform_table"
 
 
@@ -47,10 +43,20 @@ class Statement:
         return tree
 
 
-def check_query(sql: str, config: Config) -> Statement:
+def table_names(catalog: Catalog) -> list[str]:
+    """The tables and views that a query can name."""
+    return [
+        *(name for name, table in catalog.tables.items() if not table.is_internal),
+        "hits_longterm",
+        *VIEWS,
+    ]
+
+
+def check_query(sql: str, catalog: Catalog) -> Statement:
+    config = catalog.config
     try:
         tree = _only_select(sql)
-        _mark_tables(tree, config)
+        _mark_tables(tree, catalog)
         _name_results(tree)
         expand_macros(tree)
     except RecursionError:
@@ -74,8 +80,9 @@ def _only_select(sql: str) -> exp.Query:
     return tree
 
 
-def _mark_tables(tree: exp.Query, config: Config) -> None:
-    known = {name: name for name in TABLE_NAMES}
+def _mark_tables(tree: exp.Query, catalog: Catalog) -> None:
+    config = catalog.config
+    known = {name: name for name in table_names(catalog)}
     known |= {own.lower(): name for key, name in TABLE_ID_KEYS.items() if (own := getattr(config.load, key))}
     of_with = {id(table) for scope in traverse_scope(tree) for table in scope.tables if _is_cte(table, scope)}
     rows = {table.alias_or_name.lower() for table in tree.find_all(exp.Table)}
@@ -91,14 +98,20 @@ def _mark_tables(tree: exp.Query, config: Config) -> None:
             raise UsageError(unknown("table", table.name or table.this.sql("bigquery"), known))
         table.meta[_OURS] = known[table.name.lower()]
         if not table.alias and not table.args.get("pivots"):
-            table.set("alias", exp.TableAlias(this=exp.to_identifier(_alias(table, tree), quoted=True)))
+            table.set(
+                "alias", exp.TableAlias(this=exp.to_identifier(_alias(table, tree, catalog), quoted=True))
+            )
 
 
-def _alias(table: exp.Table, tree: exp.Query) -> str:
-    """On BigQuery a table's alias hides a column of the same name, and `retention` has such a column."""
+def _alias(table: exp.Table, tree: exp.Query, catalog: Catalog) -> str:
+    """On BigQuery a table's alias hides a column of the same name, such as `retention` has."""
     name = table.name.lower()
     is_qualifier = any(column.table.lower() == name for column in tree.find_all(exp.Column))
-    return f"{name}_rows" if name == "retention" and not is_qualifier else table.name
+    return (
+        f"{name}_rows"
+        if name in catalog.tables and name in catalog[name].columns and not is_qualifier
+        else table.name
+    )
 
 
 def _is_cte(table: exp.Table, scope: Scope) -> bool:

@@ -58,7 +58,7 @@ class Users:
 
     def sample_id(self, frame: pl.DataFrame) -> pl.Series:
         """A sample takes a user whole, so that it follows from the user's id and not from each client's."""
-        from usage_platform.tables.user_history import sample_ids
+        from usage_platform.tables.client_past import sample_ids
 
         return sample_ids(frame[USER])
 

@@ -1,8 +1,10 @@
-"""The checks that need more than one value of the settings."""
+"""The checks that need more than one value of the settings. The catalog checks the names that they add."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import polars as pl
 
 from usage_platform.config import rules
 from usage_platform.config.document import Document, Place
@@ -11,46 +13,12 @@ from usage_platform.core import hit, names
 from usage_platform.core.errors import UsageError
 from usage_platform.sql.conditions import compile_condition
 
-_BITS = ("seen", "visited_1_uri", "visited_5_uri", "visited_10_uri", "interacted", "had_8_active_ticks")
-
-# The columns of `sessions`, `clients_daily` and `clients_last_seen`. They are repeated here because their
-# schemas load pandera, which `status` has no time for. A test keeps the two in step.
-BUILT_IN_COLUMNS = frozenset(
-    (
-        *hit.DIMENSIONS,
-        *("submission_date", "client_id", "sample_id", "hits", "revenue", "profile_id"),
-        *("session_id", "session_number", "session_date", "start_tstamp", "end_tstamp", "duration_seconds"),
-        *("pageviews", "active_seconds", "is_engaged", "entry_url", "exit_url", "referrer"),
-        *("source", "medium", "campaign", "channel_group"),
-        *("sessions_started", "total_uri_count", "active_ticks", "active_hours_sum"),
-        *("first_seen_date", "second_seen_date", "profile_creation_date", "profile_age_in_days"),
-        *(f"days_{name}_bits" for name in _BITS),
-        *(f"days_since_{name}" for name in _BITS),
-        *("days_since_visited_8_active_ticks", "days_since_first_seen", "days_since_second_seen"),
-        *("days_since_created_profile", "is_core_active_v1", "activity_segments_v1", "is_regular_user_v3"),
-        *("is_new_or_resurrected_v3", "is_weekday_regular_v1", "is_allweek_regular_v1"),
-        *(f"new_profile_{days}_day_activated_v1" for days in (5, 14, 21)),
-    )
-)
-TABLE_ID_KEYS = {
-    "table_id": "hits",
-    "table_id_longterm": "hits_longterm",
-    "table_id_trash": "trash",
-    "table_id_user_history": "user_history",
-    "table_id_profiles": "profiles",
-}
-_OTHER_TABLES = (
-    *("raw_hits", "rejected", "sessions", "id_links", "clients_daily", "clients_last_seen", "retention"),
-    *("client_profiles", "profiles_current", "active_users", "hits_all", "open_sessions"),
-    "usage_platform_state",
-)
-
 
 def check(config: Config, document: Document) -> None:
     _check_rules(config, document)
     _check_columns(config, document)
     _check_sources(config, document)
-    _check_tables(config, document)
+    _check_store(config, document)
     _check_revenue(config, document)
     for index, key in _repeated(key.key for key in config.load.stitching):
         raise document.error(("load", "stitching", index), f"`{key}` is listed twice. Keep one entry.")
@@ -94,24 +62,16 @@ def _check_rules(config: Config, document: Document) -> None:
 
 
 def _check_columns(config: Config, document: Document) -> None:
-    taken = set(BUILT_IN_COLUMNS)
-    for name in config.clients.usage:
-        added = {f"used_{name}", f"days_{name}_bits", f"days_since_{name}"}
-        if clash := added & taken:
-            message = f"the tables already have a column `{min(clash)}`. Give this usage another name."
-            raise document.error(("clients", "usage", name), message)
-        taken |= added
-    for index, field in enumerate(config.clients.dimensions):
-        column = names.dimension_column(field)
+    for index, entry in enumerate(config.clients.dimensions):
         with _at(("clients", "dimensions", index), document):
-            if field in hit.FIELDS and hit.FIELDS[field] != hit.FIELDS["event"]:
-                raise UsageError(f"`{field}` is not text, so it cannot be a dimension. Remove it.")
-            if column in taken or column == "all":
-                raise UsageError(
-                    f"the tables already use the name `{column}`. Give the field another name in "
-                    f"source.columns, such as `properties.my_{column}: {column}`, and list that."
-                )
-        taken.add(column)
+            if not isinstance(entry, str):
+                rules.dimension(entry, config.timezone)
+            elif hit.FIELDS.get(entry, pl.String) != pl.String:
+                raise UsageError(f"`{entry}` is not text, so it cannot be a dimension. Remove it.")
+    for section, metrics in (("sessions", config.sessions.metrics), ("clients", config.clients.metrics)):
+        for name, sql in metrics.items():
+            with _at((section, "metrics", name), document):
+                rules.metric(sql, config.timezone)
     for index, name in enumerate(config.retention.by):
         if name not in config.dimensions:
             message = names.unknown("dimension", name, config.dimensions)
@@ -149,12 +109,7 @@ def _check_revenue(config: Config, document: Document) -> None:
         raise document.error(("revenue", "rates", currency), message)
 
 
-def _check_tables(config: Config, document: Document) -> None:
-    given = {key: name for key in TABLE_ID_KEYS if (name := getattr(config.load, key))}
-    for key, name in given.items():
-        others = [given.get(other, table) for other, table in TABLE_ID_KEYS.items() if other != key]
-        if name.lower() in (other.lower() for other in (*others, *_OTHER_TABLES)):
-            raise document.error(("load", key), f"another table is called `{name}`. Choose another name.")
+def _check_store(config: Config, document: Document) -> None:
     if config.store.type == "parquet" and "://" in config.store.path:
         raise document.error(("store", "path"), "a Parquet store is a local folder. Name one.")
     if config.store.type == "bigquery" and not config.load.dataset_id:

@@ -14,6 +14,12 @@ MAX_BYTES = 10_000_000
 MAX_VALUES = 500_000
 MAX_DEPTH = 20
 
+_SQL_PLACES = (
+    ("extract", "custom_where"),
+    ("clients", "usage"),
+    ("clients", "metrics"),
+    ("sessions", "metrics"),
+)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _HIDDEN_SPACE = re.compile("(^-?|:)[\xa0\u200b]|[\xa0\u200b]$")
 _NO_BREAK_SPACE = "there is a no-break or zero-width space, as in text from a web page. Type a plain space."
@@ -23,8 +29,8 @@ _NO_BREAK_SPACE = "there is a no-break or zero-width space, as in text from a we
 class Document:
     """Where settings came from, so that an error can point there."""
 
-    file: Path | None = None
-    lines: dict[Place, int] = field(default_factory=dict)
+    file: Path | None = field(default=None, compare=False)
+    lines: dict[Place, int] = field(default_factory=dict, compare=False)
 
     def error(self, place: Place, message: str) -> ConfigError:
         if place[:2] == ("source", 0) and ("source", 0) not in self.lines:
@@ -109,7 +115,7 @@ def _text(node: yaml.ScalarNode, place: Place, document: Document) -> str:
 
 def _check_folding(node: yaml.ScalarNode, place: Place, document: Document) -> None:
     """YAML joins the lines of a value with spaces, which can hide a slip."""
-    is_sql = place[:2] in (("extract", "custom_where"), ("clients", "usage"))
+    is_sql = place[:2] in _SQL_PLACES or place[-1:] == ("sql",)
     if is_sql and re.search(r"(^|\s)(--|#)", node.value):
         message = "YAML joins these lines, so the comment would hide all that follows it. Start with `|`."
         raise document.error(place, message)

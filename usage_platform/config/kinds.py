@@ -88,6 +88,12 @@ def _rate(given: object) -> float:
     return float(rate)
 
 
+def _column_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name):
+        raise UsageError(f"`{name}` becomes a column's name. Use a letter, then letters, digits and `_`.")
+    return name.lower()
+
+
 def dimension_field(name: str) -> str:
     """The hit field that an entry of `clients.dimensions` names."""
     try:
@@ -125,6 +131,7 @@ IdKey = Annotated[str, _checked(_id_key)]
 Currency = Annotated[str, _checked(_currency)]
 Rate = Annotated[float, BeforeValidator(_rate)]
 UsageName = Annotated[str, _checked(_usage_name)]
+ColumnName = Annotated[str, _checked(_column_name)]
 Dimension = Annotated[str, _checked(names.dimension_column)]
 Location = Annotated[str, _shaped(r"(?s)gs://.+|(?!\w+://).*\S.*", "local path or gs:// address")]
 

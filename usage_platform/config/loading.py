@@ -65,7 +65,7 @@ def _build(settings: object, directory: Path, document: Document) -> Config:
         # A misspelt key also makes the right one go missing, so it is the better thing to report.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise document.error(_place(first), _explain(first)) from None
-    config = _placed(config, directory).model_copy(update={"file": document.file, "directory": directory})
+    config = _placed(config, directory).read_from(document, directory)
     check(config, document)
     return config
 
@@ -81,7 +81,10 @@ def _placed(config: Config, directory: Path) -> Config:
     revenue = config.revenue
     if isinstance(revenue.rates, str):
         revenue = revenue.model_copy(update={"rates": _absolute(revenue.rates, directory)})
-    return config.model_copy(update={"sources": sources, "store": store, "revenue": revenue})
+    tables = tuple(dict.fromkeys(_absolute(file, directory) for file in config.tables))
+    return config.model_copy(
+        update={"tables": tables, "sources": sources, "store": store, "revenue": revenue}
+    )
 
 
 def _absolute(path: str, directory: Path) -> str:
@@ -98,7 +101,7 @@ def _place(details: ErrorDetails) -> Place:
 def _explain(details: ErrorDetails) -> str:
     kind, given = details["type"], details["input"]
     if kind == "extra_forbidden":
-        return _unknown_key(details["loc"])
+        return _unknown_key(_place(details))
     if kind == "missing":
         return "this key is missing. Add it."
     if kind == "value_error":
@@ -126,6 +129,12 @@ def _places(model: type[BaseModel], section: tuple[str, ...]) -> Iterator[tuple[
     for name, info in model.model_fields.items():
         if section or name not in _SET_BY_LOADING:
             yield (place := (*section, info.alias or name))
-            for inner in (info.annotation, *get_args(info.annotation)):
-                if isinstance(inner, type) and issubclass(inner, BaseModel):
-                    yield from _places(inner, place)
+            for inner in _sections_in(info.annotation):
+                yield from _places(inner, place)
+
+
+def _sections_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _sections_in(inner)

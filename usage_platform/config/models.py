@@ -3,14 +3,25 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Discriminator, Field, PrivateAttr, Tag, field_validator
 
 from usage_platform.config import kinds
+from usage_platform.config.document import Document, Place
 from usage_platform.config.kinds import AnyCase, Distinct, OneOrMore
 from usage_platform.config.section import Section
 from usage_platform.config.source import Source
 from usage_platform.core import names
+from usage_platform.core.errors import ConfigError
 from usage_platform.core.hit import DIMENSIONS
+
+# The keys of `load` that rename a table in BigQuery, and their tables.
+TABLE_ID_KEYS = {
+    "table_id": "hits",
+    "table_id_longterm": "hits_longterm",
+    "table_id_trash": "trash",
+    "table_id_user_history": "user_history",
+    "table_id_profiles": "profiles",
+}
 
 
 class Task(Section):
@@ -77,18 +88,32 @@ class Sessions(Section):
     crawlers: bool = False
     split_on_campaign: bool = False
     own_domains: Annotated[tuple[str, ...], OneOrMore] = ()
+    metrics: Annotated[dict[kinds.ColumnName, str], kinds.DistinctKeys] = Field(default={})
+
+
+class ComputedDimension(Section):
+    name: kinds.ColumnName
+    sql: str
+
+
+# The tags show in the places of pydantic's errors, from which loading removes them.
+DimensionEntry = Annotated[
+    Annotated[str, Tag("str")] | Annotated[ComputedDimension, Tag("[computed]")],
+    Discriminator(lambda given: "[computed]" if isinstance(given, dict | ComputedDimension) else "str"),
+]
 
 
 class Clients(Section):
-    dimensions: Annotated[tuple[str, ...], OneOrMore] = ()
+    dimensions: Annotated[tuple[DimensionEntry, ...], OneOrMore] = ()
+    metrics: Annotated[dict[kinds.ColumnName, str], kinds.DistinctKeys] = Field(default={})
     usage: Annotated[dict[kinds.UsageName, str], kinds.DistinctKeys] = Field(default={})
 
     @field_validator("dimensions")
     @classmethod
-    def _as_fields(cls, given: tuple[str, ...]) -> tuple[str, ...]:
-        """Leaves out the dimensions that every project has."""
-        fields = dict.fromkeys(kinds.dimension_field(name) for name in given)
-        return tuple(field for field in fields if field not in DIMENSIONS.values())
+    def _as_fields(cls, given: tuple[DimensionEntry, ...]) -> tuple[DimensionEntry, ...]:
+        """Spells each name as its hit field, and leaves out the dimensions that every project has."""
+        entries = (kinds.dimension_field(each) if isinstance(each, str) else each for each in given)
+        return tuple(entry for entry in dict.fromkeys(entries) if entry not in DIMENSIONS.values())
 
 
 class Retention(Section):
@@ -135,15 +160,30 @@ class Config(Section):
     analysis: Analysis = Analysis()
     accounts: Accounts = Accounts()
     engine: Engine = Engine()
+    tables: Annotated[tuple[str, ...], OneOrMore] = ()
 
     # Set by `load_config`, not by the file.
     file: Path | None = None
     directory: Path = Path()
+    _document: Document = PrivateAttr(default_factory=Document)
+
+    def read_from(self, document: Document, directory: Path) -> "Config":
+        """A copy that knows where its settings stand."""
+        config = self.model_copy(update={"file": document.file, "directory": directory})
+        config._document = document
+        return config
+
+    def error(self, place: Place, message: str) -> ConfigError:
+        """An error that names the file, line and key of a setting."""
+        return self._document.error(place, message)
 
     @property
     def dimensions(self) -> dict[str, str]:
-        """Each dimension's column name, and the hit field that it comes from."""
-        return DIMENSIONS | {names.dimension_column(field): field for field in self.clients.dimensions}
+        """Each dimension's column name, and the hit field or the SQL that it comes from."""
+        return DIMENSIONS | dict(
+            (names.dimension_column(each), each) if isinstance(each, str) else (each.name, each.sql)
+            for each in self.clients.dimensions
+        )
 
     @property
     def stitching_keys(self) -> tuple[StitchingKey, ...]:

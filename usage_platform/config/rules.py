@@ -1,12 +1,14 @@
 """The task file's rules as polars expressions over flat hits. None of them is ever null."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
-from usage_platform.config.models import Config, Transform, Where
+from usage_platform.config.models import ComputedDimension, Config, Transform, Where
 from usage_platform.core import hit
 from usage_platform.core.errors import UsageError
 from usage_platform.sql import terms
-from usage_platform.sql.conditions import compile_condition
+from usage_platform.sql.conditions import Metric, compile_condition, compile_metric, compile_text
 
 HIT_COLUMNS: dict[str, pl.DataType] = hit.FIELDS | {"submission_date": pl.Date()}
 
@@ -36,6 +38,31 @@ def usage(config: Config) -> dict[str, pl.Expr]:
         name: hit_condition(sql, config.timezone).fill_null(False)
         for name, sql in config.clients.usage.items()
     }
+
+
+def dimensions(config: Config) -> dict[str, pl.Expr]:
+    """For each dimension's column, a hit's value."""
+    entries = (*hit.DIMENSIONS.values(), *config.clients.dimensions)
+    values = (dimension(entry, config.timezone) for entry in entries)
+    return dict(zip(config.dimensions, values, strict=False))
+
+
+def dimension(entry: str | ComputedDimension, timezone: str) -> pl.Expr:
+    if isinstance(entry, str):
+        return pl.col(entry)
+    value = compile_text(entry.sql, HIT_COLUMNS, timezone)
+    if not value.meta.root_names():
+        raise UsageError("this takes no field of a hit, so every client would have the same value.")
+    return value.cast(pl.String)
+
+
+def metric(sql: str, timezone: str) -> Metric:
+    return compile_metric(sql, HIT_COLUMNS, timezone)
+
+
+def fields_in(expressions: Iterable[pl.Expr]) -> set[str]:
+    """The columns that the expressions take."""
+    return {name for expression in expressions for name in expression.meta.root_names()}
 
 
 def hit_condition(sql: str, timezone: str) -> pl.Expr:

@@ -43,6 +43,10 @@ class RunError(UsagePlatformError):
     """A Dagster run failed."""
 
 
+class UserTableError(UsagePlatformError):
+    """The function of a user's own table failed, or returned rows that do not fit its declaration."""
+
+
 class AuditError(UsagePlatformError):
     """A computed table broke one of its rules, and was not published."""
 

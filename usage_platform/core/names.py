@@ -27,6 +27,13 @@ def nearest(name: str, choices: Iterable[str]) -> str | None:
     return spellings[near[0]] if near else None
 
 
+def nearest_field(name: str, fields: Iterable[str]) -> str | None:
+    """The field whose last part is nearest to that of an id or property. Their common start says nothing."""
+    by_ending = {field.partition(".")[2]: field for field in sorted(fields)} | {f: f for f in hit.FIELDS}
+    near = nearest(name.partition(".")[2], by_ending)
+    return by_ending[near] if near else None
+
+
 def spelled_as_stored(name: str) -> str:
     group, _, key = name.strip().partition(".")
     if key and hit.is_open_field(f"{group.lower()}."):

@@ -104,17 +104,17 @@ def preview_trash(store: Store, since: date) -> tuple[Counter[str], int]:
     """What today's settings would trash from that day on, by reason, and of how many hits. Writes nothing."""
     from usage_platform.core.hit import with_fields
     from usage_platform.pipeline.raw import pieces_of, read_day
-    from usage_platform.tables.hits import KEPT, Screen
+    from usage_platform.tables.hit_filter import KEPT, HitFilter
     from usage_platform.tables.ordering import timeline
 
     state = store.state.read()
-    plan, screen = make_plan(store, state), Screen(store.config)
-    trashed = Counter({verdict.reason: 0 for verdict in screen.verdicts if verdict.status != KEPT})
+    plan, hit_filter = make_plan(store, state), HitFilter(store.config)
+    trashed = Counter({verdict.reason: 0 for verdict in hit_filter.verdicts if verdict.status != KEPT})
     days = [day for day in plan.days if day >= since]
     for day in days:
         pieces = pieces_of(store, state, day, plan.inputs.get(day, {}))
-        raw = with_fields(read_day(pieces, day, state.key), screen.fields)
-        counts = screen.count(screen.judge(raw, timeline(raw)))
+        raw = with_fields(read_day(pieces, day, state.key), hit_filter.fields)
+        counts = hit_filter.classify(raw, timeline(raw)).count()
         trashed.update({verdict.reason: hits for verdict, hits in counts.items() if verdict.status != KEPT})
     return trashed, sum(map(plan.rows, days))
 

@@ -12,11 +12,12 @@ from usage_platform.core.hit import flatten, is_placeholder, is_usable_client_id
 from usage_platform.deliveries.corrections import source_for
 from usage_platform.deliveries.erasure import finish_erasure, tombstone
 from usage_platform.deliveries.rejections import judge_rejections
-from usage_platform.pipeline.plan import days_under_other_settings, require_same_timezone, source_settings
+from usage_platform.pipeline.plan import require_same_timezone, source_settings
+from usage_platform.pipeline.records import days_under_other_settings
 from usage_platform.store import Store
 from usage_platform.store.state import State
 from usage_platform.tables import id_links
-from usage_platform.tables.profiles import IDS_SCHEMA, id_keys
+from usage_platform.tables.client_ids import IDS_SCHEMA, id_keys
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def find_person(store: Store, clients: Collection[str], ids: Collection[tuple[st
     for key in config.stitching_keys:
         if key.regexp:
             links = links.filter((pl.col("key") != key.key) | pl.col("value").str.contains(key.regexp))
-    no_history = pl.LazyFrame(schema=id_links.ID_LINKS.dtypes(config))
+    no_history = pl.LazyFrame(schema=store.catalog["id_links"].dtypes)
     standing, stitched = id_links.stitch(date.max, links, no_history, config.stitching_keys)
     published = (
         store.tables.scan("profiles", columns=["client_id", "profile_id"])
@@ -69,7 +70,7 @@ def find_person(store: Store, clients: Collection[str], ids: Collection[tuple[st
     )
     person_ids = sorted({*ids, *own.select("key", "value").rows()})
     hits = _count_hits(store, state, everyone, person_ids)
-    outdated = days_under_other_settings(config, state)
+    outdated = days_under_other_settings(store.catalog, state)
     if not hits and outdated and published["client_id"].is_in(list(clients)).any():
         raise UsageError(
             "That client is in days that were built under earlier source settings, and today's read another "

@@ -41,8 +41,8 @@ def judge_rejections(store: Store, state: State, now: datetime | None = None) ->
         return
 
     from usage_platform.pipeline.audit import audit
-    from usage_platform.tables.rejected import REJECTED
 
+    table = store.catalog["rejected"]
     staged = store.root / "staging" / "rejected"
     counts: Counter[str] = Counter()
     batch: list[pl.DataFrame] = []
@@ -58,12 +58,10 @@ def judge_rejections(store: Store, state: State, now: datetime | None = None) ->
             rows = rows.filter(piece.hits(state.key, rows)["tstamp"] > horizon)
             reason = pl.lit(TOO_FAR_AHEAD)
         explained = explain(rows, piece.reading)
-        batch.append(
-            explained.with_columns(file=pl.lit(name), reason=reason).select(REJECTED.dtypes(config).keys())
-        )
+        batch.append(explained.with_columns(file=pl.lit(name), reason=reason).select(table.dtypes.keys()))
         if number == len(pieces) or sum(map(len, batch)) >= archive.PIECE_ROWS:
             rejected, batch = pl.concat(batch), []
-            audit(REJECTED, rejected, config)
+            audit(table, rejected)
             write_file(rejected, staged / f"part-{number}.parquet")
             kinds = rejected["reason"].str.replace(_REASON_WITH_VALUE, "${1}")
             counts.update(dict(kinds.value_counts().rows()))

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of, describe_days
+from usage_platform.core.names import nearest_field
 from usage_platform.core.paths import locate
-from usage_platform.pipeline import status
-from usage_platform.pipeline.plan import Plan, days_under_other_settings
+from usage_platform.pipeline import records, status
+from usage_platform.pipeline.plan import Plan
 from usage_platform.store import Store
 from usage_platform.store.state import State
 
@@ -155,11 +156,45 @@ def days_are_built(facts: Facts) -> Iterator[Notice]:
 @_topic("raw_hits", Reach.ANSWERS)
 def settings_are_applied(facts: Facts) -> Iterator[Notice]:
     """Every day was built under today's `usage.yaml`."""
-    if days := days_under_other_settings(facts.config, facts.state):
+    if days := records.days_under_other_settings(facts.store.catalog, facts.state):
         yield Notice(
             f"Built under other settings: {describe_days(days)}. "
             f"To apply today's: {command(facts.config, f'redo {days[0]}')}"
         )
+
+
+@_topic("raw_hits", Reach.ANSWERS)
+def rules_are_current(facts: Facts) -> Iterator[Notice]:
+    """Every day was built by the rules of this release."""
+    if days := records.days_under_older_rules(facts.store.catalog, facts.state):
+        yield Notice(
+            f"Built under another release's rules: {describe_days(days)}. "
+            f"To apply this one's: {command(facts.config, f'redo {days[0]}')}"
+        )
+
+
+@_topic("raw_hits", Reach.ANSWERS)
+def own_tables_are_built(facts: Facts) -> Iterator[Notice]:
+    """Every table in `tables` is built as it is declared now."""
+    if outdated := facts.plan.outdated:
+        yield Notice(
+            f"New or changed, so their rows may be old or missing: {', '.join(outdated)}. "
+            f"To build them: {command(facts.config, 'run')}"
+        )
+
+
+@_topic("raw_hits", Reach.RUN)
+def named_fields_exist(facts: Facts) -> Iterator[Notice]:
+    """Some hit has each id and property that a dimension, metric, usage or table of yours takes."""
+    since, known = records.known_fields(facts.state, facts.plan.fresh)
+    for user, name in records.named_fields(facts.store.catalog) if since else ():
+        if name not in known:
+            near = nearest_field(name, known)
+            hint = f"Did you mean `{near}`?" if near else "Check its spelling, and source.columns."
+            yield Notice(
+                f"{user} takes `{name}`, which no hit since {since} has had, so it is always null. {hint}",
+                [{"setting": user, "field": name, "nearest": near or ""}],
+            )
 
 
 @_topic("raw_hits", Reach.ANSWERS)

@@ -7,38 +7,36 @@ from itertools import pairwise
 
 import polars as pl
 
-from usage_platform.pipeline.clients import ClientPass, ClientsOfDay, Recipe, Sessionized
-from usage_platform.pipeline.desk import Desk
-from usage_platform.tables.hits import HITS
+from usage_platform.pipeline.context import BuildContext
+from usage_platform.pipeline.day_cache import DayCache
+from usage_platform.pipeline.day_pass import DayPass, DayResults
 
-# A day's hits and the 28 days' clients together. With more, two days would not fit in 3 GB.
+# A day's hits and the rows that it takes over from the day before. With more, two days would not fit in 3 GB.
 OVERLAP_ROWS = 1_500_000
 
 
 def run_days(
-    recipe: Recipe,
-    desk: Desk,
+    context: BuildContext,
+    cache: DayCache,
     days: Sequence[date],
     read: Callable[[date], pl.DataFrame],
-    conclude: Callable[[date, ClientsOfDay], None],
-    mau: int,
-) -> Iterator[date]:
-    """Yields each day once `conclude` has had it. `mau` is that of the day before the first."""
-    client_pass = ClientPass(recipe, desk)
+    carried_rows: int,
+) -> Iterator[DayResults]:
+    """Yields each day once it is computed. `carried_rows` are those of the day before the first."""
+    day_pass = DayPass(context, cache)
 
-    def finish(day: date, sessionized: Sessionized) -> int:
-        clients = client_pass.roll_up(day, sessionized)
-        conclude(day, clients)
-        return clients.counts["mau"]
+    def finish(results: DayResults) -> DayResults:
+        return day_pass.across_clients(day_pass.per_client(results))
 
     with ThreadPoolExecutor(max_workers=1) as beside:
-        sessionized = client_pass.sessionize(days[0], read(days[0]))
+        results = day_pass.over_hits(days[0], read(days[0]))
         for previous, day in pairwise(days):
-            finishing = beside.submit(finish, previous, sessionized)
-            if desk.rows[HITS.name, previous] + mau > OVERLAP_ROWS:
-                desk.wait(HITS)
-            sessionized = client_pass.sessionize(day, read(day))
-            mau = finishing.result()
-            yield previous
-    finish(days[-1], sessionized)
-    yield days[-1]
+            finishing = beside.submit(finish, results)
+            for table in day_pass.large_tables:
+                if cache.rows[table.name, previous] + carried_rows > OVERLAP_ROWS:
+                    cache.wait(table)
+            results = day_pass.over_hits(day, read(day))
+            finished = finishing.result()
+            carried_rows = max(cache.rows.get((name, previous), 0) for name in context.catalog.carried_over)
+            yield finished
+    yield finish(results)

@@ -14,6 +14,7 @@ from usage_platform.core.fingerprints import fingerprint
 from usage_platform.store import Store
 from usage_platform.store.state import State
 from usage_platform.store.tables import SHORT_TERM_DAYS
+from usage_platform.tables.catalog import Catalog
 
 # A crash loses at most one stretch of work.
 STRETCH_DAYS = 200
@@ -40,10 +41,14 @@ class Plan:
     unfinished: list[date]
     # Set when days before it should move to `hits_longterm`.
     age_before: date | None
+    # The user's tables that are new or changed, each with the first of the fresh days that it lacks.
+    outdated: dict[str, date]
+    # The user's tables that the store holds and the settings no longer declare.
+    retired: list[str]
 
     @property
     def has_work(self) -> bool:
-        return bool(self.stale or self.surplus or self.age_before)
+        return bool(self.stale or self.surplus or self.age_before or self.outdated or self.retired)
 
     @property
     def fresh(self) -> list[date]:
@@ -102,7 +107,20 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
     )
     after = days[-1] + DAY if days else first_day or date.min
     unfinished = [day for day in inputs if after <= day <= today + DAY]
-    return Plan(inputs, first_day, days, stale, surplus, late, unfinished, cutoff if is_aging else None)
+    outdated = _outdated_user_tables(store.catalog, state, days[: len(days) - len(stale)])
+    retired = sorted(state.user_tables - store.catalog.user_tables.keys())
+    return Plan(
+        inputs,
+        first_day,
+        days,
+        stale,
+        surplus,
+        late,
+        unfinished,
+        cutoff if is_aging else None,
+        outdated,
+        retired,
+    )
 
 
 def inputs_by_day(state: State) -> dict[date, dict[str, int]]:
@@ -149,23 +167,17 @@ def require_same_timezone(config: Config, state: State) -> None:
         )
 
 
-def table_settings(config: Config) -> str:
-    """The fingerprint of the settings that shape the tables."""
-    shaping = {"extract", "transforms", "sessions", "clients", "retention"}
-    settings = config.model_dump(include=shaping, exclude_defaults=True)
-    load = config.load.model_dump(include={"site_id", "where", "stitching", "ids"}, exclude_defaults=True)
-    return fingerprint({name: value for name, value in settings.items() if value}, load)
-
-
 def source_settings(source: Source) -> str:
     """The fingerprint of the settings by which a source's rows are read."""
     return fingerprint(source.model_dump(exclude={"path", "table", "rewritten"}, exclude_defaults=True))
 
 
-def days_under_other_settings(config: Config, state: State) -> list[date]:
-    tables, sources = table_settings(config), {source_settings(source) for source in config.sources}
-    return [
-        day
-        for day, record in sorted(state.days.items())
-        if record.settings != tables or not sources.issuperset(record.source_settings)
-    ]
+def _outdated_user_tables(catalog: Catalog, state: State, fresh: list[date]) -> dict[str, date]:
+    outdated = {}
+    for name in catalog.user_tables:
+        for day in fresh:
+            built = state.days[day].fingerprints
+            if built.get(name) != catalog.fingerprint(name, built):
+                outdated[name] = day
+                break
+    return outdated

@@ -1,175 +1,172 @@
-"""Computes, checks and stages a stretch of days in one pass, a day at a time."""
+"""Computes, checks and stages days: first the day's pass, then the tables that follow from its files."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import polars as pl
 from upath import UPath
 
-from usage_platform.config import Config
-from usage_platform.core.days import DAY
-from usage_platform.core.errors import AuditError
-from usage_platform.core.fingerprints import fingerprint
-from usage_platform.pipeline import engine, overlap
-from usage_platform.pipeline.clients import SESSIONS_SO_FAR, ClientsOfDay, Recipe
-from usage_platform.pipeline.desk import MEMORY_ROWS, Desk, Files
-from usage_platform.pipeline.plan import Plan, source_settings, table_settings
+from usage_platform.core.days import DAY, days_between
+from usage_platform.pipeline import day_cache, followers, overlap, records, shards
+from usage_platform.pipeline.context import BuildContext
+from usage_platform.pipeline.day_cache import DayCache, Files, Written
+from usage_platform.pipeline.day_pass import DayPass, DayResults
+from usage_platform.pipeline.plan import Plan
 from usage_platform.pipeline.raw import pieces_of, read_day
-from usage_platform.pipeline.stager import Stager
+from usage_platform.pipeline.writer import BackgroundWriter
 from usage_platform.store import Store
 from usage_platform.store.archive import Piece
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.state import State
-from usage_platform.store.tables import DAILY_TABLES
-from usage_platform.tables import bits28, id_links, profiles, retention
-from usage_platform.tables.clients_daily import CLIENTS_DAILY
-from usage_platform.tables.id_links import ID_LINKS
-from usage_platform.tables.ordering import detached
-from usage_platform.tables.profiles import PROFILES
-from usage_platform.tables.retention import RETENTION
-from usage_platform.tables.user_history import USER_HISTORY
-
-ROWS_ARE_CONSERVED = "every row delivered is in hits or trash"
-DAU_MATCHES = "DAU equals the rows of clients_daily"
+from usage_platform.tables.table import Table
 
 
 @dataclass
 class Staged:
     """Checked days that wait to be published."""
 
-    # By table and day. `sessions` also has the day before the stretch.
+    # By table and day. A table can have more days than the stretch: the day before, or all if it is new.
     folders: dict[str, dict[date, UPath]] = field(default_factory=dict)
+    # Of every day that changes.
     records: dict[date, DayRecord] = field(default_factory=dict)
-    # The links of these days whose value or client is over its stitching limit.
-    over_limit: list[pl.DataFrame] = field(default_factory=list)
 
 
-def stage(
-    store: Store, state: State, plan: Plan, days: Sequence[date], run_id: str, on_day: Callable[[date], None]
-) -> Staged:
-    """`days` are consecutive, and every day before them is fresh."""
-    config, staged = store.config, Staged()
-    folder = store.root / "staging" / run_id
-    # The largest frame is a day's hits, or the 28 days' clients, which take about half as much a row.
-    active = state.days[days[0] - DAY].rows["clients_last_seen"] if days[0] > plan.days[0] else 0
-    shards = engine.choose_shards(config.engine, max(*map(plan.rows, days), active // 2))
-    is_sharded = len(shards) > 1 or config.engine.type == "dask"
-    usage_since = _usage_since(config, state, days[0])
-    recipe = Recipe(
-        config, run_id, plan.days[0], days[-1], usage_since, store.tables.copies_raw_hits, is_sharded
-    )
-    files = _earlier_files(store, recipe, days[0])
-    rows: Counter[tuple[str, date]] = Counter()
-    counts: dict[date, Counter[str]] = {}
+class Staging:
+    """Inside `shards.connect`, call `run_pass` if there are days to build, and then `finish`."""
 
-    with Stager(config) as stager, engine.connect(config.engine) as mapper:
-        desk = Desk(config, folder, files, stager)
-        if len(days) > 2:
-            _preload(desk, state, files)
+    def __init__(self, store: Store, state: State, plan: Plan, run_id: str, mapper: shards.Mapper) -> None:
+        self._store, self._state, self._plan, self._mapper = store, state, plan, mapper
+        self._catalog = catalog = store.catalog
+        unwritten = {table.name for table in catalog.daily} - {catalog[n].name for n in store.tables.stored}
+        folder = store.root / "staging" / run_id
+        self._context = BuildContext(
+            catalog, run_id, folder, plan.days[0], plan.days[-1], {}, frozenset(unwritten)
+        )
+        self._written = Written()
+        # The `ids.*` and `properties.*` of each day of the pass.
+        self._fields: dict[date, set[str]] = {}
+        self._counts: dict[date, Counter[str]] = defaultdict(Counter)
+
+    def run_pass(self, days: Sequence[date], on_day: Callable[[date], None]) -> None:
+        """`days` are consecutive, and every day before them is fresh."""
+        config, catalog = self._store.config, self._catalog
+        records.require_same_types(config, self._state, days[0])
+        usage_since = records.usage_since(config, self._state, days[0])
+        context = replace(self._context, last_day=days[-1], usage_since=usage_since)
+        files = {
+            table.name: self._stored(table, context.before(days[0], look_back))
+            for table in catalog.daily
+            if (look_back := catalog.look_back(table.name, catalog.day_pass))
+        }
+        with BackgroundWriter() as writer:
+            cache = DayCache(context, files, writer)
+            if len(days) > 2:
+                self._preload(cache, files)
+            for results in self._compute(context, cache, days):
+                self._fields[results.day], self._counts[results.day] = results.fields, results.counts
+                on_day(results.day)
+        self._written = cache.written
+
+    def discard(self, is_unwanted: Callable[[Table, date], bool]) -> None:
+        """Leaves days of the pass unpublished, so that the stored ones stay."""
+        for name, day in list(self._written.rows):
+            if is_unwanted(self._catalog[name], day):
+                del self._written.rows[name, day]
+                self._written.files.get(name, {}).pop(day, None)
+        built = {day for _, day in self._written.rows}
+        self._fields = {day: fields for day, fields in self._fields.items() if day in built}
+
+    def finish(self) -> Staged:
+        for table in self._catalog.followers:
+            self._run_follower(table)
+        staged = Staged()
+        for table in self._catalog.daily:
+            if days := self._written.files.get(table.name):
+                staged.folders[table.name] = {
+                    d: self._context.folder / table.name / str(d) for d in sorted(days)
+                }
+        staged.records = self._records()
+        return staged
+
+    def _compute(self, context: BuildContext, cache: DayCache, days: Sequence[date]) -> Iterator[DayResults]:
+        state, engine = self._state, self._store.config.engine
 
         def pieces(day: date) -> list[Piece]:
-            return pieces_of(store, state, day, plan.inputs.get(day, {}))
+            return pieces_of(self._store, state, day, self._plan.inputs.get(day, {}))
 
         def read(day: date) -> pl.DataFrame:
             return read_day(pieces(day), day, state.key)
 
-        def conclude(day: date, clients: ClientsOfDay) -> None:
-            staged.over_limit.append(_across_clients(day, clients, desk, recipe))
-            counts[day] = clients.counts
+        samples = self._shards(days)
+        if len(samples) == 1 and engine.type == "local":
+            yield from overlap.run_days(context, cache, days, read, self._carried_rows(days[0] - DAY))
+            return
+        day_pass = DayPass(context, cache)
+        for day in days:
+            task = shards.ShardedDay(context, day, pieces(day), state.key, samples, cache.files_per_client())
+            results, written = task.run(self._mapper)
+            cache.add(written)
+            yield day_pass.across_clients(results)
 
-        if is_sharded:
-            for day in days:
-                task = engine.ShardedDay(recipe, day, pieces(day), state.key, shards, folder, files)
-                clients, written, shard_rows = task.run(mapper)
-                rows.update(shard_rows)
-                for table, table_days in written.items():
-                    files.setdefault(table, {}).update(table_days)
-                conclude(day, clients)
-                on_day(day)
-        else:
-            for day in overlap.run_days(recipe, desk, days, read, conclude, active):
-                on_day(day)
-    rows.update(desk.rows)
+    def _shards(self, days: Sequence[date]) -> list[range]:
+        # The largest frame is a day's hits, or what is carried over, which takes about half as much a row.
+        rows = max(*map(self._plan.rows, days), self._carried_rows(days[0] - DAY) // 2)
+        return shards.choose_shards(self._store.config.engine, rows)
 
-    for table, day in rows:
-        if table in DAILY_TABLES and (table != "raw_hits" or store.tables.copies_raw_hits):
-            staged.folders.setdefault(table, {})[day] = folder / table / str(day)
-    for day in days:
-        inputs = plan.inputs.get(day, {})
-        staged.records[day] = DayRecord(
-            run_id=run_id,
-            inputs=inputs,
-            settings=table_settings(config),
-            source_settings=sorted({source_settings(state.deliveries[key].source) for key in inputs}),
-            usage=_usage_fingerprints(config),
-            dimensions=list(config.clients.dimensions),
-            rows={table: rows[table, day] for table in DAILY_TABLES},
-            counts=dict(counts[day]),
+    def _carried_rows(self, day: date) -> int:
+        record = self._state.days.get(day)
+        return max(record.rows.get(name, 0) for name in self._catalog.carried_over) if record else 0
+
+    def _stored(self, table: Table, days: Sequence[date]) -> dict[date, list[str]]:
+        tables = self._store.tables
+        name = next(name for name in tables.stored if self._catalog[name] is table)
+        return tables.files(name, days) if days else {}
+
+    def _preload(self, cache: DayCache, files: Files) -> None:
+        for name, of_days in files.items():
+            days = days_between(min(of_days), max(of_days)) if of_days else []
+            rows = sum(self._state.days[day].rows.get(name, 0) for day in days)
+            if len(days) > 1 and rows <= day_cache.MEMORY_ROWS:
+                cache.preload(self._catalog[name], days)
+
+    def _run_follower(self, table: Table) -> None:
+        """Builds it for the days on which a parent changes, and for all from the first outdated one."""
+        parents = [each for each in self._catalog.inputs(table) if isinstance(each, Table)]
+        due = [day for parent in parents for day in self._written.files.get(parent.name, ())]
+        if table.name in self._plan.outdated:
+            due += [self._plan.outdated[table.name], self._plan.fresh[-1]]
+        if not due:
+            return
+        days, files = days_between(min(due), max(due)), {}
+        for parent in parents:
+            staged = self._written.files.get(parent.name, {})
+            earlier = self._context.before(days[0], table.looks_back.get(parent.name, 0))
+            needed = earlier if parent is table else [*earlier, *days]
+            files[parent.name] = self._stored(parent, [day for day in needed if day not in staged]) | staged
+
+        def count(results: DayResults) -> None:
+            self._counts[results.day].update(results.counts)
+
+        self._written.update(
+            followers.run_days(
+                self._context, table.name, days, files, self._shards(days), self._mapper, count
+            )
         )
-        _reconcile(day, staged.records[day])
-    return staged
 
-
-def _across_clients(day: date, clients: ClientsOfDay, desk: Desk, recipe: Recipe) -> pl.DataFrame:
-    """Stages the tables that no shard can compute alone, and returns the links over a limit."""
-    config, earlier = recipe.config, recipe.before(day)
-    links, stitched = id_links.stitch(day, clients.ids, desk.scan(ID_LINKS, earlier), config.stitching_keys)
-    changes = profiles.changes(
-        day, clients.newcomers, clients.ids, stitched, desk.scan(PROFILES, earlier), config
-    )
-    links, changes = detached(links), detached(changes)
-    for table, frame in ((ID_LINKS, links), (PROFILES, changes)):
-        desk.put(table, day, frame)
-        desk.remember(table, day, frame)
-    desk.put(RETENTION, day, RETENTION.conform(retention.report(day, clients.tally, config), config))
-    return id_links.over_limit(links.lazy()).collect()
-
-
-def _reconcile(day: date, record: DayRecord) -> None:
-    delivered, hits, trash = sum(record.inputs.values()), record.rows["hits"], record.rows["trash"]
-    if delivered != hits + trash:
-        figures = {"delivered": str(delivered), "hits": str(hits), "trash": str(trash)}
-        raise AuditError("hits", day, ROWS_ARE_CONSERVED, [figures])
-    if record.counts["dau"] != record.rows["clients_daily"]:
-        figures = {"dau": str(record.counts["dau"]), "clients_daily": str(record.rows["clients_daily"])}
-        raise AuditError("clients_last_seen", day, DAU_MATCHES, [figures])
-
-
-def _earlier_files(store: Store, recipe: Recipe, start: date) -> Files:
-    previous, history = recipe.before(start, 1), recipe.before(start)
-    window = recipe.before(start, max(retention.window_days(recipe.config), bits28.DAYS))
-    needed = {
-        "user_history": history,
-        "id_links": history,
-        "profiles": history,
-        "clients_daily": window,
-        "clients_last_seen": previous,
-        "open_sessions": previous,
-        "sessions": previous,
-    }
-    files = {table: store.tables.files(table, days) if days else {} for table, days in needed.items()}
-    files[SESSIONS_SO_FAR.name] = files.pop("sessions")
-    return files
-
-
-def _preload(desk: Desk, state: State, files: Files) -> None:
-    for table in (USER_HISTORY, ID_LINKS, PROFILES, CLIENTS_DAILY):
-        days = sorted(files[table.name])
-        if days and sum(state.days[day].rows[table.name] for day in days) <= MEMORY_ROWS:
-            desk.preload(table, days)
-
-
-def _usage_fingerprints(config: Config) -> dict[str, str]:
-    return {name: fingerprint(condition) for name, condition in config.clients.usage.items()}
-
-
-def _usage_since(config: Config, state: State, start: date) -> dict[str, date]:
-    since = {}
-    for name, condition in _usage_fingerprints(config).items():
-        without = [
-            day for day, record in state.days.items() if day < start and record.usage.get(name) != condition
-        ]
-        since[name] = max(without) + DAY * bits28.DAYS if without else date.min
-    return since
+    def _records(self) -> dict[date, DayRecord]:
+        state, catalog = self._state, self._catalog
+        changed = records.new_records(catalog, state, self._plan.inputs, self._context.run_id, self._fields)
+        for day in sorted({day for _, day in self._written.rows}):
+            record = changed[day] = changed.get(day) or state.days[day].model_copy(deep=True)
+            record.counts |= self._counts[day]
+            for table in catalog.daily:
+                if (rows := self._written.rows.get((table.name, day))) is None:
+                    continue
+                record.rows[table.name] = rows
+                if table.name in catalog.user_tables:
+                    record.fingerprints[table.name] = catalog.fingerprint(table.name, record.fingerprints)
+            if day in self._fields:
+                records.check_balances(catalog, day, record)
+        return changed

@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from datetime import date
 
 from usage_platform.core.days import DAY, days_between
-from usage_platform.pipeline.plan import make_plan, require_plausible_span, table_settings
-from usage_platform.pipeline.staging import Staged, stage
+from usage_platform.pipeline import records, shards
+from usage_platform.pipeline.plan import make_plan, require_plausible_span
+from usage_platform.pipeline.staging import Staged, Staging
 from usage_platform.store import Store
+from usage_platform.store.tables import Transfer
 
 
 class Stretch:
-    """Call `stage`, `open`, publish the staged folders, and call `close`.
+    """Call `stage`, and then `publish`.
 
     Days are marked stale before any is published and recorded after all are, so the next run
     repairs a crash at any point.
@@ -27,6 +29,10 @@ class Stretch:
         self.plan = plan = make_plan(store, self.state)
         require_plausible_span(store.config, plan)
         self.staged = Staged()
+        self._outdated_days = {
+            *records.days_under_older_rules(store.catalog, self.state),
+            *records.days_under_other_settings(store.catalog, self.state),
+        }
         if requested is None:
             self.days, self._changes_tables = plan.next_stretch(), True
             return
@@ -39,19 +45,51 @@ class Stretch:
             )
 
     def stage(self, run_id: str, on_day: Callable[[date], None]) -> Staged:
+        """Computes and checks the days, and the user's tables that are outdated. Changes nothing in view."""
         self.store.clear_staging()
-        if self.days:
-            # Surplus days are no history to build on.
-            earlier = {day: record for day, record in self.state.days.items() if day not in self.plan.surplus}
-            state = self.state.model_copy(update={"days": earlier})
-            self.staged = stage(self.store, state, self.plan, self.days, run_id, on_day)
-            if not self._changes_tables and self.days[-1] + DAY in self.state.days:
-                # The stored sessions already hold what the next day added to them.
-                del self.staged.folders["sessions"][self.days[-1]]
+        if not self.days and not self.plan.outdated:
+            return self.staged
+        # Surplus days are no history to build on.
+        earlier = {day: record for day, record in self.state.days.items() if day not in self.plan.surplus}
+        state = self.state.model_copy(update={"days": earlier})
+        with shards.connect(self.store.config.engine) as mapper:
+            staging = Staging(self.store, state, self.plan, run_id, mapper)
+            if self.days and self._changes_tables:
+                staging.run_pass(self.days, on_day)
+            elif self.days:
+                self._repeat_days(staging, on_day)
+            self.staged = staging.finish()
         return self.staged
 
-    def open(self) -> None:
+    def publish(self) -> dict[str, Transfer]:
+        """Brings the staged days into view, and returns what that cost by table."""
+        self._mark_stale()
+        tables = self.store.tables
+        transfers = {name: tables.publish(name, folders) for name, folders in self.staged.folders.items()}
+        self._record()
+        return transfers
+
+    def _repeat_days(self, staging: Staging, on_day: Callable[[date], None]) -> None:
+        """Stages days that will come out as they are, and no others."""
+        last, following = self.days[-1], self.days[-1] + DAY
+        is_continued = following in self.state.days
+        # The next day revises some tables of the last, so it is computed too, if it would come out the same.
+        goes_further = is_continued and following in self.plan.days and not self._will_differ(following)
+        staging.run_pass([*self.days, following] if goes_further else self.days, on_day)
+        is_unrevised = is_continued and not goes_further
+        staging.discard(
+            lambda table, day: day not in self.days or (day == last and is_unrevised and bool(table.revise))
+        )
+
+    def _mark_stale(self) -> None:
         state, plan = self.state, self.plan
+        for name in [*plan.retired, *self.store.catalog.user_tables]:
+            # A user's table is outdated until it is recorded, and a retired one for good.
+            for day in state.days if name in plan.retired else self.staged.folders.get(name, ()):
+                if record := state.days.get(day):
+                    record.fingerprints.pop(name, None)
+                    record.rows.pop(name, None)
+        state.user_tables |= self.store.catalog.user_tables.keys()
         if self._changes_tables:
             if self.days:
                 state.mark_stale(self.days[0])
@@ -67,20 +105,22 @@ class Stretch:
         if self._changes_tables and plan.surplus:
             self.store.tables.drop(plan.surplus)
             state.unrecorded -= set(plan.surplus)
+        for name in plan.retired:
+            self.store.tables.drop_table(name)
 
-    def close(self) -> None:
+    def _record(self) -> None:
+        self.state.user_tables -= set(self.plan.retired)
         self.state.days |= self.staged.records
         self.state.unrecorded -= set(self.days)
         self.store.state.write(self.state)
         self.store.clear_staging()
 
     def _will_differ(self, day: date) -> bool:
-        record = self.state.days.get(day)
         return (
-            record is None
+            day not in self.state.days
             or day in self.plan.stale
             or day in self.plan.late
-            or record.settings != table_settings(self.store.config)
+            or day in self._outdated_days
         )
 
 

@@ -12,6 +12,7 @@ from usage_platform.store.archive import Archive
 from usage_platform.store.files import remove_folder
 from usage_platform.store.state import StateStore
 from usage_platform.store.tables import TableStore
+from usage_platform.tables.catalog import Catalog
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Store:
     tables: TableStore
     state: StateStore
     archive: Archive
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.tables.catalog
 
     @contextmanager
     def lock(self, notify: Callable[[str], None]) -> Iterator[None]:
@@ -40,16 +45,16 @@ class Store:
 
 def open_store(config: Config) -> Store:
     """The store that the settings name. Opening it creates nothing."""
-    root = locate(config.store.path)
+    root, catalog = locate(config.store.path), Catalog(config)
     if config.store.type == "bigquery":
         from usage_platform.store.bigquery.dataset import Dataset
         from usage_platform.store.bigquery.state import BigQueryState
         from usage_platform.store.bigquery.tables import BigQueryTables
 
-        row = BigQueryState(config, root, Dataset(config))
+        row = BigQueryState(config, root, Dataset(catalog))
         return Store(config, root, BigQueryTables(config, root, row), row, Archive(root))
     from usage_platform.store.parquet.state import StateFile
     from usage_platform.store.parquet.tables import ParquetTables
 
-    file = StateFile(config)
-    return Store(config, root, ParquetTables(config, file), file, Archive(root))
+    file = StateFile(catalog)
+    return Store(config, root, ParquetTables(catalog, file), file, Archive(root))

@@ -1,20 +1,43 @@
 """What the state records of each built day."""
 
-from pydantic import BaseModel
+from typing import Any
+
+from pydantic import BaseModel, model_validator
 
 
 class DayRecord(BaseModel):
     run_id: str
     # Rows by delivery.
     inputs: dict[str, int]
-    settings: str
+    # By table: `<rules>-<settings>`, as the catalog gave it when the table's day was built.
+    fingerprints: dict[str, str]
     source_settings: list[str]
     # The fingerprint of each usage condition, by name.
     usage: dict[str, str]
-    # The hit fields in `clients.dimensions`.
+    # The entries of `clients.dimensions`: a hit field, or `<name>=<fingerprint>`.
     dimensions: list[str] = []
-    # Rows by table.
+    # The SQL type of each metric, by `sessions.<name>` or `clients.<name>`.
+    metrics: dict[str, str] = {}
+    # The `ids.*` and `properties.*` that its hits are the first to have. None where that was not recorded.
+    new_fields: list[str] | None = None
+    # Rows by table. It lacks the tables that did not exist when it was built.
     rows: dict[str, int]
     # Hits trashed or left out of sessions by reason, and the day's active users.
     counts: dict[str, int]
     is_stale: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, given: Any) -> Any:
+        return from_format_1(given) if "settings" in given else given
+
+    @property
+    def totals(self) -> dict[str, int]:
+        """What the tables' balances and figures are made of."""
+        return self.rows | self.counts | {"delivered": sum(self.inputs.values())}
+
+
+def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had one fingerprint of the settings for all tables, and every table was at version 1."""
+    fingerprints = dict.fromkeys(record["rows"], f"1-{record['settings']}")
+    return {key: value for key, value in record.items() if key != "settings"} | {"fingerprints": fingerprints}

@@ -72,6 +72,8 @@ class State(BaseModel):
     days: dict[date, DayRecord] = {}
     # Days that a crashed run may have published without recording them.
     unrecorded: set[date] = set()
+    # The user's tables that may have days in the store.
+    user_tables: set[str] = set()
     # Hits of days before this one have been moved to the long-term table.
     aged_before: date | None = None
 

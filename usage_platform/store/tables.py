@@ -9,22 +9,11 @@ import polars as pl
 from upath import UPath
 
 from usage_platform.config import Config
+from usage_platform.core.hit import nest
 from usage_platform.store.files import scan_files
 from usage_platform.store.state import State
+from usage_platform.tables.catalog import Catalog
 
-DAILY_TABLES = (
-    "raw_hits",
-    "hits",
-    "trash",
-    "user_history",
-    "open_sessions",
-    "sessions",
-    "id_links",
-    "profiles",
-    "clients_daily",
-    "clients_last_seen",
-    "retention",
-)
 SHORT_TERM_DAYS = 160
 
 
@@ -40,8 +29,17 @@ class TableStore(ABC):
     """Keeps tables by day. Days go in and come out as Parquet files with nested columns."""
 
     config: Config
+    catalog: Catalog
     # Whether `raw_hits` is a table of its own. If not, it is read from the archive.
     copies_raw_hits: bool
+
+    @property
+    def stored(self) -> list[str]:
+        """Every daily table that this store holds, by the name under which `files` gives all its days."""
+        names = (
+            table.name for table in self.catalog.daily if self.copies_raw_hits or table.name != "raw_hits"
+        )
+        return ["hits_all" if name == "hits" else name for name in names]
 
     @abstractmethod
     def prepare(self) -> None:
@@ -74,6 +72,10 @@ class TableStore(ABC):
         """Removes these days from every table."""
 
     @abstractmethod
+    def drop_table(self, table: str) -> None:
+        """Deletes a user's table that the settings no longer declare."""
+
+    @abstractmethod
     def age_hits(self, before: date) -> list[date]:
         """Moves the days of `hits` before `before` to `hits_longterm`, and returns them."""
 
@@ -94,10 +96,5 @@ class TableStore(ABC):
             files = self.rejected_files()
         else:
             files = [file for day in self.files(table, days).values() for file in day]
-        if files:
-            frame = scan_files(files)
-        else:
-            from usage_platform.tables.catalog import empty_table
-
-            frame = empty_table(table, self.config).lazy()
+        frame = scan_files(files) if files else nest(pl.LazyFrame(schema=self.catalog[table].dtypes))
         return frame if columns is None else frame.select(columns)

@@ -1,21 +1,20 @@
 """`clients_daily`: one row for each client and day on which it was seen."""
 
-from collections.abc import Mapping
-from datetime import date
-
 import polars as pl
 
-from usage_platform.config import Config
-from usage_platform.core.days import DAY
-from usage_platform.tables.spec import Columns, Table, dimension_columns, optional, required
+from usage_platform.config import Config, rules
+from usage_platform.tables.metrics import Metrics
+from usage_platform.tables.ordering import DELIVERED
+from usage_platform.tables.table import Columns, Day, Table, dimension_columns, optional, required
 from usage_platform.tables.user_history import CLIENT_COLUMNS, SEEN_COLUMNS, SEEN_RULES
-from usage_platform.tables.visits import Walk, quotient, sum_or_null
+from usage_platform.tables.visits import WALK, quotient, sum_or_null
 
 TICK_MS = 5000
 TICKS_PER_HOUR = 720
 
 
 def daily_columns(config: Config) -> Columns:
+    """The columns that `clients_last_seen` has too."""
     return (
         CLIENT_COLUMNS
         | {
@@ -31,7 +30,7 @@ def daily_columns(config: Config) -> Columns:
             "profile_creation_date": optional(pl.Date, "The latest creation date reported that day."),
             "profile_age_in_days": optional(pl.Int32, "Days from that date to the day seen."),
         }
-        | dimension_columns(config, "the day's commonest value, the latest on a tie")
+        | dimension_columns(config, "the day's commonest value, the latest on a tie", is_category=True)
         | {
             f"used_{name}": optional(pl.Boolean, f"Whether a hit of that day met the condition `{name}`.")
             for name in config.clients.usage
@@ -46,34 +45,35 @@ DAILY_RULES = SEEN_RULES | {
     "active_ticks is not negative": pl.col("active_ticks") >= 0,
 }
 
-CLIENTS_DAILY = Table(
-    "clients_daily",
-    "One row per client and day on which it was seen.",
-    daily_columns,
-    lambda config: (
-        DAILY_RULES
+
+def table(config: Config) -> Table:
+    metrics = Metrics(config.clients.metrics, config.timezone)
+    of_hits = [*rules.dimensions(config).values(), *rules.usage(config).values()]
+    return Table(
+        "clients_daily",
+        "One row per client and day on which it was seen.",
+        columns=daily_columns(config) | metrics.columns("the client's sessionized hits of that day"),
+        rules=DAILY_RULES
         | {
             "second_seen_date is set from the second day on": pl.col("second_seen_date").is_null()
             == (pl.col("first_seen_date") == pl.col("submission_date")),
             "active_hours_sum is active_ticks over 720": (
                 pl.col("active_hours_sum") * TICKS_PER_HOUR
             ).is_close(pl.col("active_ticks")),
-        }
-    ),
-    key=("client_id",),
-    categories=lambda config: config.dimensions,
-)
+        },
+        key=("client_id",),
+        group="usage",
+        compute=_compute,
+        reads=[DELIVERED, WALK, "user_history"],
+        settings=["clients"],
+        fields=rules.fields_in(of_hits) | metrics.fields,
+        per_client=True,
+    )
 
 
-def summarize(
-    day: date,
-    walk: Walk,
-    raw: pl.DataFrame,
-    known: pl.DataFrame,
-    usage: Mapping[str, pl.Expr],
-    config: Config,
-) -> pl.DataFrame:
-    """The columns of `clients_daily` and of `user_history`."""
+def _compute(day: Day) -> pl.DataFrame:
+    """Every part has one row per client, in the order of their numbers."""
+    config, raw, walk = day.config, day.get(DELIVERED), day.get(WALK)
     totals = (
         walk.visits.with_columns(pl.col("client").set_sorted())
         .group_by("client", maintain_order=True)
@@ -81,30 +81,26 @@ def summarize(
             pl.sum("hits"),
             pl.sum("opens").cast(pl.Int64).alias("sessions_started"),
             pl.sum("pageviews").alias("total_uri_count"),
-            sum_or_null("active_ms"),
+            sum_or_null("active_ms").alias("_active_ms"),
             sum_or_null("revenue"),
-            pl.last("session_number"),
-            pl.last("end_tstamp").alias("last_tstamp"),
         )
     )
-    past = known.select("client_id", "sample_id", "first_seen_date", "second_seen_date")[totals["client"]]
-    ticks = (pl.col("active_ms") + (TICK_MS - 1)) // TICK_MS
+    usage = {f"used_{name}": condition for name, condition in rules.usage(config).items()}
+    metrics = Metrics(config.clients.metrics, config.timezone)
+    ticks = (pl.col("_active_ms") + (TICK_MS - 1)) // TICK_MS
     return totals.with_columns(
-        *past,
-        *_highest(
-            walk.steps, raw.select("profile_creation_date", **{f"used_{n}": e for n, e in usage.items()})
-        ),
-        *(
-            _commonest(walk.steps, _votes(raw[field])).alias(name)
-            for name, field in config.dimensions.items()
-        ),
+        *day.rows("user_history").select(*CLIENT_COLUMNS, *SEEN_COLUMNS),
+        *_highest(walk.steps, raw.select("profile_creation_date", **usage)),
+        *(_commonest(walk.steps, _votes(values)) for values in raw.select(**rules.dimensions(config))),
+        *metrics.collect(raw, walk.steps["row"], walk.steps["client"]),
     ).with_columns(
-        submission_date=pl.lit(day),
-        session_date=pl.when(pl.col("sessions_started") > 0).then(day).otherwise(day - DAY),
+        *metrics.reduce(),
         active_ticks=ticks,
         active_hours_sum=quotient(ticks, TICKS_PER_HOUR),
         revenue=pl.col("revenue").cast(pl.Float64),
-        profile_age_in_days=(pl.lit(day) - pl.col("profile_creation_date")).dt.total_days().cast(pl.Int32),
+        profile_age_in_days=(pl.lit(day.date) - pl.col("profile_creation_date"))
+        .dt.total_days()
+        .cast(pl.Int32),
     )
 
 
@@ -115,7 +111,7 @@ def _highest(steps: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
 
 
 def _votes(values: pl.Series) -> pl.Series:
-    """`??` is how geolocation spells an unknown country."""
+    """The values that count: `??` is how geolocation spells an unknown country."""
     if values.name == "country" and (is_unknown := values == "??").any():
         return values.set(is_unknown.fill_null(False), None)
     return values.cast(pl.String)

@@ -9,7 +9,7 @@ from usage_platform.config import Config
 from usage_platform.core.days import DAY
 from usage_platform.tables import bits28
 from usage_platform.tables.clients_daily import DAILY_RULES, daily_columns
-from usage_platform.tables.spec import Columns, Table, optional, required
+from usage_platform.tables.table import Balance, Columns, Day, Table, optional, required
 
 # Pattern column -> its recency column, what sets a day's bit, and the same in words.
 PATTERNS = {
@@ -68,6 +68,7 @@ def _columns(config: Config) -> Columns:
             "By days with a pageview: "
             + ", ".join(f"`{name}` from {days}" for name, days in SEGMENTS.items())
             + ".",
+            is_category=True,
         ),
         **{
             name: required(pl.Boolean, f"True on the client's day {span} if it was seen on {needed} of them.")
@@ -76,7 +77,7 @@ def _columns(config: Config) -> Columns:
     }
 
 
-def _rules(config: Config) -> dict[str, pl.Expr]:
+def _rules() -> dict[str, pl.Expr]:
     seen = pl.col("days_seen_bits")
     any_pattern = pl.fold(seen, pl.Series.__or__, [pl.col(bits) for bits in PATTERNS])
     return DAILY_RULES | {
@@ -88,19 +89,50 @@ def _rules(config: Config) -> dict[str, pl.Expr]:
     }
 
 
-CLIENTS_LAST_SEEN = Table(
-    "clients_last_seen",
-    "One row per client seen in the 28 days to that day: its newest daily row, bit patterns and states.",
-    _columns,
-    _rules,
-    key=("client_id",),
-    categories=lambda config: [*config.dimensions, "activity_segments_v1"],
-)
+def table(config: Config) -> Table:
+    return Table(
+        "clients_last_seen",
+        "One row per client seen in the 28 days to that day: its newest daily row, bit patterns and states.",
+        columns=_columns(config),
+        rules=_rules(),
+        key=("client_id",),
+        group="usage",
+        compute=_compute,
+        reads=["clients_daily"],
+        looks_back={"clients_last_seen": 1, "clients_daily": bits28.DAYS - 1},
+        per_client=True,
+        carried=[*daily_columns(config), *patterns(config)],
+        counts=_count_active,
+        balances=[
+            Balance(
+                "dau_matches_clients_daily",
+                "DAU equals the rows of clients_daily",
+                ("dau",),
+                ("clients_daily",),
+            )
+        ],
+        figures=lambda totals: {name.upper(): totals[name] for name in ("dau", "wau", "mau")},
+    )
 
 
-def carried_columns(config: Config) -> list[str]:
-    """What the next day needs. The rest is derived."""
-    return [*daily_columns(config), *patterns(config)]
+def _compute(day: Day) -> pl.DataFrame:
+    config, daily = day.config, day.rows("clients_daily")
+    before = day.earlier("clients_last_seen").collect(engine="in-memory")
+    carried = advance(day.date, before, daily.select(daily_columns(config).keys()), config).with_columns(
+        pl.lit(None, pl.Int32).alias(f"days_{name}_bits")
+        for name, since in day.usage_since.items()
+        if day.date < since
+    )
+    del before
+    if of_age := [name for name, since in day.usage_since.items() if day.date == since]:
+        window = pl.concat([day.earlier("clients_daily"), daily.lazy()])
+        carried = recount(day.date, carried, window, of_age)
+    return derive(day.date, carried, config)
+
+
+def _count_active(day: Day, rows: pl.DataFrame) -> dict[str, int]:
+    since = rows["days_since_seen"]
+    return {"dau": int((since == 0).sum()), "wau": int((since < 7).sum()), "mau": len(since)}
 
 
 def advance(day: date, before: pl.DataFrame, daily: pl.DataFrame, config: Config) -> pl.DataFrame:

@@ -10,32 +10,48 @@ from datetime import date
 
 import polars as pl
 
+from usage_platform.config import Config
 from usage_platform.config.models import StitchingKey
-from usage_platform.tables.history import latest_among
-from usage_platform.tables.ordering import number_values
-from usage_platform.tables.spec import Table, required
+from usage_platform.tables.client_ids import CLIENT_IDS
+from usage_platform.tables.lookups import latest_among
+from usage_platform.tables.ordering import detached, number_values
+from usage_platform.tables.table import ALL_DAYS, Day, Step, Table, required
 
 _LINK = ["client_id", "key", "value"]
 _VALUE = ["key", "value"]
 _STANDING = ["group_id", "has_too_many_clients", "has_too_many_values"]
 
-ID_LINKS = Table(
-    "id_links",
-    "One row per client, stitching key and value, on the day it first appears or its standing changes.",
-    lambda config: {
-        "submission_date": required(pl.Date, "The day."),
-        "client_id": required(pl.String, "The cookie or device."),
-        "key": required(pl.String, "The stitching key."),
-        "value": required(pl.String, "Its value."),
-        "first_seen_date": required(pl.Date, "The client's first day."),
-        "group_id": required(pl.String, "The oldest of all clients that were ever connected with this one."),
-        "has_too_many_clients": required(pl.Boolean, "The value is over `max_clients` and links nobody."),
-        "has_too_many_values": required(pl.Boolean, "The client is over `max_values` and links nobody."),
-    },
-    lambda config: {"first_seen_date is not ahead": pl.col("first_seen_date") <= pl.col("submission_date")},
-    key=tuple(_LINK),
-    is_internal=True,
-)
+_COLUMNS = {
+    "submission_date": required(pl.Date, "The day."),
+    "client_id": required(pl.String, "The cookie or device."),
+    "key": required(pl.String, "The stitching key."),
+    "value": required(pl.String, "Its value."),
+    "first_seen_date": required(pl.Date, "The client's first day."),
+    "group_id": required(pl.String, "The oldest of all clients that were ever connected with this one."),
+    "has_too_many_clients": required(pl.Boolean, "The value is over `max_clients` and links nobody."),
+    "has_too_many_values": required(pl.Boolean, "The client is over `max_values` and links nobody."),
+}
+
+
+def table(config: Config) -> Table:
+    return Table(
+        "id_links",
+        "One row per client, stitching key and value, on the day it first appears or its standing changes.",
+        columns=_COLUMNS,
+        rules={"first_seen_date is not ahead": pl.col("first_seen_date") <= pl.col("submission_date")},
+        key=tuple(_LINK),
+        compute=lambda day: detached(day.get(STITCHED)[0]),
+        reads=[STITCHED],
+        is_internal=True,
+        shown_as="profiles",
+    )
+
+
+def _stitch(day: Day) -> tuple[pl.DataFrame, pl.DataFrame]:
+    return stitch(day.date, day.get(CLIENT_IDS), day.earlier("id_links"), day.config.stitching_keys)
+
+
+STITCHED = Step("stitched", compute=_stitch, reads=[CLIENT_IDS], looks_back={"id_links": ALL_DAYS})
 
 
 def stitch(

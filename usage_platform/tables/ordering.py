@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from usage_platform.core.hit import Frame
+from usage_platform.tables.table import Day, Step
 
 # Present when a day's rows come from several deliveries. It never decides an order.
 DELIVERY = "_delivery"
@@ -55,3 +56,18 @@ def timeline(raw: pl.DataFrame) -> Timeline:
         tied = tied.gather(ties.select(pl.arg_sort_by("_key", *filled, nulls_last=True)).to_series())
         order = order.scatter(places, tied)
     return Timeline(client_ids, clients.rechunk(), order, tied)
+
+
+def _given(day: Day) -> pl.DataFrame:
+    raise TypeError("The pass is given the day's rows.")
+
+
+# The day's rows of the archive in the hit schema, with DELIVERY and every table's `fields`.
+DELIVERED = Step("delivered", compute=_given, per_client=True, is_large=True)
+TIMELINE = Step(
+    "timeline",
+    compute=lambda day: timeline(day.get(DELIVERED)),
+    reads=[DELIVERED],
+    per_client=True,
+    is_large=True,
+)

@@ -5,15 +5,25 @@ from datetime import date
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.core.hit import is_placeholder
-from usage_platform.tables.history import latest_among
-from usage_platform.tables.spec import Table, required
+from usage_platform.tables.client_ids import CLIENT_IDS, id_keys
+from usage_platform.tables.id_links import STITCHED
+from usage_platform.tables.lookups import latest_among
+from usage_platform.tables.ordering import detached
+from usage_platform.tables.table import ALL_DAYS, Day, Step, Table, required
 
-PROFILES = Table(
-    "profiles",
-    "One row per client that is new that day, or whose profile or listed ids changed.",
-    lambda config: (
-        {
+NEWCOMERS = Step(
+    "newcomers",
+    compute=lambda day: day.rows("user_history").select(pl.col("client_id").filter(first_seen_date=day.date)),
+    reads=["user_history"],
+    per_client=True,
+)
+
+
+def table(config: Config) -> Table:
+    return Table(
+        "profiles",
+        "One row per client that is new that day, or whose profile or listed ids changed.",
+        columns={
             "submission_date": required(pl.Date, "The day of the change."),
             "client_id": required(pl.String, "The cookie or device."),
             "profile_id": required(pl.String, "The `client_id` of the person's oldest client."),
@@ -21,38 +31,22 @@ PROFILES = Table(
         | {
             f"ids.{key}": required(pl.List(pl.String), f"Every `{key}` of the client so far, sorted.")
             for key in config.load.ids
-        }
-    ),
-    lambda config: {"profile_id is not empty": pl.col("profile_id") != ""},
-    key=("client_id",),
-)
-IDS_SCHEMA = {
-    "client_id": pl.String(),
-    "first_seen_date": pl.Date(),
-    "key": pl.String(),
-    "value": pl.String(),
-}
+        },
+        rules={"profile_id is not empty": pl.col("profile_id") != ""},
+        key=("client_id",),
+        group="people",
+        compute=_compute,
+        reads=[NEWCOMERS, CLIENT_IDS, STITCHED],
+        looks_back={"profiles": ALL_DAYS},
+        fields=[f"ids.{key}" for key in id_keys(config)],
+    )
 
 
-def id_keys(config: Config) -> list[str]:
-    return list(dict.fromkeys([*config.load.ids, *(key.key for key in config.stitching_keys)]))
-
-
-def usable_ids(steps: pl.DataFrame, raw: pl.DataFrame, known: pl.DataFrame, config: Config) -> pl.DataFrame:
-    """The distinct ids on each client's sessionized hits, but for placeholders and malformed values."""
-    regexps = {key.key: key.regexp for key in config.load.stitching}
-    found = [pl.DataFrame(schema=IDS_SCHEMA)]
-    for key in id_keys(config):
-        values = raw[f"ids.{key}"].gather(steps["row"])
-        # A client mostly repeats its id, and dropping neighbours first leaves little to hash.
-        is_fresh = values.is_not_null() & (values.ne_missing(values.shift()) | steps["is_clients_first"])
-        pairs = pl.DataFrame({"client": steps["client"], "value": values}).filter(is_fresh).unique()
-        pairs = pairs.filter(~is_placeholder(pl.col("value")))
-        if regexp := regexps.get(key):
-            pairs = pairs.filter(pl.col("value").str.contains(regexp))
-        clients = known.select("client_id", "first_seen_date")[pairs["client"]]
-        found.append(clients.with_columns(key=pl.lit(key), value=pairs["value"]))
-    return pl.concat(found)
+def _compute(day: Day) -> pl.DataFrame:
+    newcomers, (_, stitched) = day.get(NEWCOMERS).to_series(), day.get(STITCHED)
+    return detached(
+        changes(day.date, newcomers, day.get(CLIENT_IDS), stitched, day.earlier("profiles"), day.config)
+    )
 
 
 def changes(
@@ -63,7 +57,7 @@ def changes(
     history: pl.LazyFrame,
     config: Config,
 ) -> pl.DataFrame:
-    """`stitched` holds the `profile_id` of the clients whose profile may have changed."""
+    """The day's rows. `stitched` holds the `profile_id` of the clients whose profile may have changed."""
     keys = config.load.ids
     listed = ids.filter(pl.col("key").is_in(keys))
     is_new = pl.col("first_seen_date") == day

@@ -1,6 +1,6 @@
 """`retention`: each cohort's week, reported on the day that completes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date
 
 import polars as pl
@@ -9,57 +9,72 @@ from usage_platform.config import Config
 from usage_platform.core.days import DAY, days_between
 from usage_platform.tables import bits28
 from usage_platform.tables.cohorts import newcomers, wilson_interval
-from usage_platform.tables.spec import Table, optional, required
+from usage_platform.tables.table import Day, Step, Table, optional, required
 
 _SUNDAY = 6
 
-RETENTION = Table(
-    "retention",
-    "One row per cohort, week and dimension value, on the day that completes the week.",
-    lambda config: {
-        "submission_date": required(pl.Date, "The week's last day."),
-        "kind": required(pl.String, "`new` or `existing` users."),
-        "anchor_date": required(pl.Date, "The cohort's day 0: its first day, or its baseline week's Monday."),
-        "period": required(pl.Int32, "Week n, which is days 7n to 7n+6 after the anchor."),
-        "dimension": required(pl.String, "One of `retention.by`, or `all` for the total."),
-        "value": optional(pl.String, "The dimension's value at the anchor. Null for the total."),
-        "total_clients": required(pl.Int64, "Clients in the cohort."),
-        "n_week_clients": required(pl.Int64, "Those of them seen in that week."),
-        "retention": required(pl.Float64, "Their share."),
-        "ci_low": required(pl.Float64, "The lower end of its 95% Wilson interval."),
-        "ci_high": required(pl.Float64, "The upper end."),
-        "is_warm_up": required(pl.Boolean, "The cohort may hold old clients that only look new."),
-    },
-    lambda config: {
-        "kind is new or existing": pl.col("kind").is_in(["new", "existing"]),
-        "the week ends on submission_date": (pl.col("period") >= 1)
-        & ((pl.col("submission_date") - pl.col("anchor_date")).dt.total_days() == pl.col("period") * 7 + 6),
-        "no more return than there were": (pl.col("total_clients") >= 1)
-        & pl.col("n_week_clients").is_between(0, "total_clients"),
-        "the interval holds the rate": pl.col("retention").is_between("ci_low", "ci_high")
-        & (pl.col("ci_low") >= 0)
-        & (pl.col("ci_high") <= 1),
-        "each cohort's value stands once": pl.struct(
-            "submission_date", "kind", "anchor_date", "dimension", "value"
-        ).is_unique(),
-    },
-)
+_COLUMNS = {
+    "submission_date": required(pl.Date, "The week's last day."),
+    "kind": required(pl.String, "`new` or `existing` users."),
+    "anchor_date": required(pl.Date, "The cohort's day 0: its first day, or its baseline week's Monday."),
+    "period": required(pl.Int32, "Week n, which is days 7n to 7n+6 after the anchor."),
+    "dimension": required(pl.String, "One of `retention.by`, or `all` for the total."),
+    "value": optional(pl.String, "The dimension's value at the anchor. Null for the total."),
+    "total_clients": required(pl.Int64, "Clients in the cohort."),
+    "n_week_clients": required(pl.Int64, "Those of them seen in that week."),
+    "retention": required(pl.Float64, "Their share."),
+    "ci_low": required(pl.Float64, "The lower end of its 95% Wilson interval."),
+    "ci_high": required(pl.Float64, "The upper end."),
+    "is_warm_up": required(pl.Boolean, "The cohort may hold old clients that only look new."),
+}
+_RULES = {
+    "kind is new or existing": pl.col("kind").is_in(["new", "existing"]),
+    "the week ends on submission_date": (pl.col("period") >= 1)
+    & ((pl.col("submission_date") - pl.col("anchor_date")).dt.total_days() == pl.col("period") * 7 + 6),
+    "no more return than there were": (pl.col("total_clients") >= 1)
+    & pl.col("n_week_clients").is_between(0, "total_clients"),
+    "the interval holds the rate": pl.col("retention").is_between("ci_low", "ci_high")
+    & (pl.col("ci_low") >= 0)
+    & (pl.col("ci_high") <= 1),
+    "each cohort's value stands once": pl.struct(
+        "submission_date", "kind", "anchor_date", "dimension", "value"
+    ).is_unique(),
+}
 
 
-def window_days(config: Config) -> int:
-    """How many days before a day its cohorts can lie."""
-    return 7 * config.retention.weeks + 6
+def table(config: Config) -> Table:
+    # Shards' tallies add up, so only the last sum needs all clients.
+    tallies = Step(
+        "tallies",
+        compute=_tally,
+        reads=["clients_last_seen"],
+        looks_back={"clients_daily": 7 * config.retention.weeks + 6},
+        per_client=True,
+    )
+    return Table(
+        "retention",
+        "One row per cohort, week and dimension value, on the day that completes the week.",
+        columns=_COLUMNS,
+        rules=_RULES,
+        group="usage",
+        compute=lambda day: _report(day.date, day.get(tallies), day.config),
+        reads=[tallies],
+        settings=["retention"],
+        preview=_preview,
+    )
 
 
-def tally(
-    day: date,
-    first_day: date,
-    daily: Callable[[Sequence[date]], pl.LazyFrame],
-    last_seen: pl.DataFrame,
-    config: Config,
-) -> pl.DataFrame:
-    """Counts the cohorts whose week ends on `day`, by all dimensions at once. Shards' tallies add up."""
-    by = list(config.retention.by)
+def _tally(today: Day) -> pl.DataFrame:
+    """Counts the cohorts whose week ends on the day, by all dimensions at once."""
+    day, first_day, config = today.date, today.first_day, today.config
+    last_seen = today.rows("clients_last_seen")
+    by = [_working_name(name) for name in config.retention.by]
+
+    def daily(days: Sequence[date]) -> pl.LazyFrame:
+        return today.earlier("clients_daily", days).with_columns(
+            pl.col(name).alias(_working_name(name)) for name in config.retention.by
+        )
+
     anchors = [day - DAY * (7 * week + 6) for week in range(1, config.retention.weeks + 1)]
     anchors = [anchor for anchor in anchors if anchor >= first_day]
     could_return = (pl.col("days_seen_bits") & bits28.ages(0, 6) != 0) & (
@@ -91,13 +106,20 @@ def tally(
     )
 
 
-def report(day: date, tallies: pl.DataFrame, config: Config) -> pl.DataFrame:
+def _working_name(dimension: str) -> str:
+    """A name that no other column has: a dimension may well be called `kind`."""
+    return f"by:{dimension}"
+
+
+def _report(day: date, tallies: pl.DataFrame, config: Config) -> pl.DataFrame:
     cohort = ["kind", "anchor_date"]
     counts = ["total_clients", "n_week_clients"]
     successes, trials = pl.col("n_week_clients"), pl.col("total_clients")
     low, high = wilson_interval(successes, trials)
     flagged = tallies.with_columns(pl.col("is_warm_up").any().over(cohort))
-    values = {"all": pl.lit(None, pl.String)} | {name: pl.col(name) for name in config.retention.by}
+    values = {"all": pl.lit(None, pl.String)} | {
+        name: pl.col(_working_name(name)) for name in config.retention.by
+    }
     return (
         pl.concat(
             flagged.select(*cohort, *counts, "is_warm_up", dimension=pl.lit(name), value=value)
@@ -113,4 +135,15 @@ def report(day: date, tallies: pl.DataFrame, config: Config) -> pl.DataFrame:
             ci_high=high,
         )
         .sort(*cohort, "dimension", "value")
+    )
+
+
+def _preview(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows.filter(dimension="all").select(
+        "kind",
+        pl.col("anchor_date").cast(pl.String),
+        "period",
+        "total_clients",
+        pl.col("retention").round(3),
+        "is_warm_up",
     )

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.tables.attribution import DIRECT, attribute
+from usage_platform.tables.attribution import attribute
+from usage_platform.tables.client_past import PAST, origin_key
+from usage_platform.tables.hit_filter import VERDICTS
+from usage_platform.tables.ordering import DELIVERED, TIMELINE
+from usage_platform.tables.table import Day, Step
 
 # Sums in decimals and whole milliseconds do not depend on the order of their terms.
 MONEY = pl.Decimal(38, 9)
@@ -22,17 +26,37 @@ class Walk:
     visits: pl.DataFrame
 
 
+def _walk(day: Day) -> Walk:
+    line = day.get(TIMELINE)
+    rows = line.order.filter(day.get(VERDICTS).numbers.is_null().gather(line.order))
+    return walk(day.get(DELIVERED), rows, line.clients, day.get(PAST), day.config)
+
+
+WALK = Step(
+    "walk",
+    compute=_walk,
+    reads=[DELIVERED, TIMELINE, VERDICTS, PAST],
+    settings=["sessions.timeout_minutes", "sessions.split_on_campaign", "sessions.own_domains"],
+    per_client=True,
+    is_large=True,
+    shown_as="hits",
+)
+
+
 def sum_or_null(name: str) -> pl.Expr:
     return pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()).alias(name)
 
 
 def quotient(whole: pl.Expr, divisor: int) -> pl.Expr:
-    """By a constant, polars multiplies with the inverse unless there is one row, which moves the last bit."""
+    """Divides alike on every shard.
+
+    By a constant, polars multiplies with the inverse unless there is one row, which moves the last bit.
+    """
     return whole / (whole * 0 + divisor)
 
 
 def walk(raw: pl.DataFrame, rows: pl.Series, clients: pl.Series, known: pl.DataFrame, config: Config) -> Walk:
-    """`rows` are the hits to sessionize, in order. `known` has each client's past at its number."""
+    """Cuts the sorted hits at `rows` into visits. `known` has each client's past at its number."""
     narrow = raw.select(
         "tstamp",
         client=clients,
@@ -76,12 +100,6 @@ def _mark_session_starts(
         origin=pl.when(is_first_page & (origin != "")).then(origin),
         carried=pl.lit(known["open_origin"]).gather("client"),
     ).with_columns(opens=pl.col("opens") | (pl.col("origin") != so_far).fill_null(False))
-
-
-def origin_key() -> pl.Expr:
-    """Source, medium and campaign as one value, which is empty for direct traffic."""
-    parts = pl.concat_str(pl.col("source", "medium", "campaign").fill_null(""), separator="\n")
-    return pl.when(pl.col("source") == DIRECT).then(pl.lit("")).otherwise(parts)
 
 
 def _sum_up(steps: pl.DataFrame, raw: pl.DataFrame) -> pl.DataFrame:

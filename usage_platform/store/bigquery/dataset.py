@@ -6,47 +6,37 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from google.api_core.exceptions import GoogleAPICallError, NotFound
 from google.cloud import bigquery
 from google.cloud.bigquery.format_options import ParquetOptions
 
-from usage_platform.config import Config
-from usage_platform.config.checks import TABLE_ID_KEYS
+from usage_platform.config.models import TABLE_ID_KEYS
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import StoreError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.sql.views import VIEWS, view_sql
 from usage_platform.store.bigquery.connection import Connection, retrying
 from usage_platform.store.bigquery.schema import Dtypes, dtypes_of, fields_of, widened
-from usage_platform.store.tables import DAILY_TABLES
-
-if TYPE_CHECKING:
-    from usage_platform.tables.spec import Table
+from usage_platform.tables.catalog import Catalog
 
 # Marks a table as ours. Its value is the table's default name.
 LABEL = "usage_platform_table"
 STATE = "usage_platform_state"
-DATA_TABLES = (*DAILY_TABLES, "hits_longterm", "rejected")
 _STAGING = "usage_platform_staging"
 _VIEW_LABEL = "usage_platform_view"
-
-
-def spec_of(name: str) -> "Table":
-    from usage_platform.tables.catalog import TABLES
-
-    return TABLES["hits" if name in ("hits_longterm", "hits_all") else name]
 
 
 class Dataset:
     """Tables go by their default names here, whatever the `table_id*` keys call them."""
 
-    def __init__(self, config: Config) -> None:
-        self._config, self.name = config, str(config.load.dataset_id)
+    def __init__(self, catalog: Catalog) -> None:
+        config = catalog.config
+        self.catalog, self._config, self.name = catalog, config, str(config.load.dataset_id)
+        self.data_tables = (*(table.name for table in catalog.daily), "hits_longterm", "rejected")
         self.connection = Connection(config.load.project_id, self.name)
         renamed = {name: getattr(config.load, key) for key, name in TABLE_ID_KEYS.items()}
-        self.ids = {name: renamed.get(name) or name for name in (STATE, *DATA_TABLES, *VIEWS)}
+        self.ids = {name: renamed.get(name) or name for name in (STATE, *self.data_tables, *VIEWS)}
 
     @property
     def client(self) -> bigquery.Client:
@@ -107,21 +97,40 @@ class Dataset:
             )
 
     def create(self, name: str) -> None:
-        spec, table = spec_of(name), bigquery.Table(self.path(name))
+        spec, table = self.catalog[name], bigquery.Table(self.path(name))
         # `hits_all` joins the two tables by position, so a new one takes the other's order of columns.
         twin = {"hits": "hits_longterm", "hits_longterm": "hits"}.get(name)
         model = self.find(twin) if twin else None
-        table.schema = model.schema if model else self._fields(name, spec.dtypes(self._config))
+        table.schema = model.schema if model else self._fields(name, spec.dtypes)
         table.description, table.labels = spec.description, {LABEL: name}
         if name == "hits":
             table.time_partitioning = bigquery.TimePartitioning("HOUR", "tstamp")
             table.clustering_fields = ["submission_date", "client_id"]
         elif spec.day_column:
             table.time_partitioning = bigquery.TimePartitioning("DAY", spec.day_column)
-            present = {field.name for field in table.schema}
+            present = {
+                field.name
+                for field in table.schema
+                if field.field_type != "FLOAT" and field.mode != "REPEATED"
+            }
             keys = ("sample_id", "client_id", "kind", "dimension")
-            table.clustering_fields = [key for key in keys if key in present]
+            table.clustering_fields = [key for key in keys if key in present] or None
         self.client.create_table(table, exists_ok=True)
+
+    def delete(self, name: str) -> None:
+        """Deletes a user's table, which may be one that the settings no longer declare, if it is ours."""
+        with suppress(NotFound):
+            table = self.client.get_table(f"{self.id}.{name}")
+            if table.labels.get(LABEL) == name:
+                self.client.delete_table(table)
+
+    def fits(self, name: str) -> bool:
+        """Whether a table has just the columns that it is declared with."""
+        spec, table = self.catalog[name], self.get(name)
+        has_its_days = (
+            table.time_partitioning is not None and table.time_partitioning.field == spec.day_column
+        )
+        return has_its_days and dtypes_of(table.schema) == dtypes_of(fields_of(spec.dtypes, {}))
 
     def widen(self, name: str, columns: Dtypes) -> bigquery.Table:
         """Adds the columns that the table lacks, to `hits_longterm` along with `hits`, and to its views."""
@@ -137,7 +146,7 @@ class Dataset:
         source = source or self.get(re.findall(r"\{(\w+)\}", VIEWS[name])[0])
         columns = list(dtypes_of(source.schema))
         keys = [key for key in self._config.load.ids if f"ids.{key}" in columns]
-        sql = view_sql(name, {table: f"`{self.path(table)}`" for table in DATA_TABLES}, keys)
+        sql = view_sql(name, {table: f"`{self.path(table)}`" for table in self.data_tables}, keys)
         # BigQuery fixes the columns that a view shows when it is made.
         version = fingerprint(sql, name == "hits_all" and columns)
         view = self.find(name)
@@ -176,7 +185,7 @@ class Dataset:
                 self.client.delete_table(table, not_found_ok=True)
 
     def _fields(self, name: str, columns: Dtypes) -> list[bigquery.SchemaField]:
-        declared = spec_of(name).schema(self._config).columns
+        declared = self.catalog[name].columns
         return fields_of(columns, {key: column.description for key, column in declared.items()})
 
     def _add_fields(self, name: str, fields: Sequence[bigquery.SchemaField]) -> bigquery.Table:

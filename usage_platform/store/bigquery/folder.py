@@ -9,12 +9,12 @@ from datetime import date
 
 from upath import UPath
 
-from usage_platform.config import Config
 from usage_platform.core.errors import StoreError
 from usage_platform.store.files import remove_folder
+from usage_platform.tables.catalog import Catalog
 
 # So that late hits of the last week need no download either.
-_SPARE_DAYS = 8
+_SPARE_DAYS = 7
 # Buckets cannot rename a folder in one step, so this file is written last and deleted first.
 _COMPLETE = "complete"
 
@@ -33,15 +33,10 @@ def claim(root: UPath, store_id: str, dataset: str) -> None:
     mark.write_text(store_id)
 
 
-def mirrored_days(table: str, config: Config) -> int:
-    """How many of a table's latest days builds read."""
-    from usage_platform.tables import bits28, retention
-
-    return {
-        **dict.fromkeys(("user_history", "id_links", "profiles"), date.max.toordinal()),
-        **dict.fromkeys(("clients_last_seen", "sessions", "open_sessions"), _SPARE_DAYS),
-        "clients_daily": max(retention.window_days(config), bits28.DAYS) + _SPARE_DAYS,
-    }.get(table, 0)
+def mirrored_days(table: str, catalog: Catalog) -> int:
+    """How many of a table's latest days the mirror keeps. It keeps no hits, which the archive holds."""
+    look_back = 0 if catalog[table].is_large else catalog.look_back(table)
+    return look_back and look_back + _SPARE_DAYS
 
 
 class Mirror:

@@ -10,24 +10,23 @@ import polars as pl
 from google.cloud import bigquery
 from polars.io.plugins import register_io_source
 
-from usage_platform.config import Config
 from usage_platform.core.hit import flatten, nest
 from usage_platform.store.bigquery.connection import explained
-from usage_platform.store.bigquery.dataset import Dataset, spec_of
+from usage_platform.store.bigquery.dataset import Dataset
 from usage_platform.store.bigquery.schema import dtypes_of
 from usage_platform.store.bigquery.spans import spans
 
 
 class TableReader:
-    def __init__(self, dataset: Dataset, name: str, config: Config) -> None:
+    def __init__(self, dataset: Dataset, name: str) -> None:
         self._dataset, self._name = dataset, name
-        self._day = spec_of(name).day_column
+        self._day = dataset.catalog[name].day_column
         with explained(f"read {name}"):
             found = [
                 dataset.find(each) for each in (["hits", "hits_longterm"] if name == "hits_all" else [name])
             ]
         self._tables = [table for table in found if table is not None]
-        declared = spec_of(name).dtypes(config)
+        declared = dataset.catalog[name].dtypes
         stored = dtypes_of(self._tables[0].schema) if self._tables else declared
         self._dtypes = {column: declared.get(column, dtype) for column, dtype in stored.items()}
         self.schema = nest(pl.DataFrame(schema=self._dtypes)).schema

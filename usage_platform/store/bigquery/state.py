@@ -10,7 +10,7 @@ from upath import UPath
 from usage_platform.config import Config
 from usage_platform.core.errors import StoreError
 from usage_platform.store.bigquery.connection import explained, retrying
-from usage_platform.store.bigquery.dataset import DATA_TABLES, STATE, Dataset
+from usage_platform.store.bigquery.dataset import STATE, Dataset
 from usage_platform.store.bigquery.folder import claim
 from usage_platform.store.bigquery.lease import Lease, read_row, state_in
 from usage_platform.store.state import State, StateStore
@@ -58,7 +58,7 @@ class BigQueryState(StateStore):
         return self._held
 
     def _require_unused(self, missing: Sequence[str]) -> None:
-        if present := [self.dataset.ids[name] for name in DATA_TABLES if name not in missing]:
+        if present := [self.dataset.ids[name] for name in self.dataset.data_tables if name not in missing]:
             raise StoreError(
                 f"{self.dataset.id} holds {', '.join(present)} but no {STATE}, which says what they were "
                 "built from. Restore it by time travel, or start anew in another dataset and folder."

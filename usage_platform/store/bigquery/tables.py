@@ -24,7 +24,7 @@ from usage_platform.store.bigquery.reading import TableReader
 from usage_platform.store.bigquery.state import BigQueryState
 from usage_platform.store.files import scan_files, scratch_folder, write_file
 from usage_platform.store.state import State
-from usage_platform.store.tables import DAILY_TABLES, SHORT_TERM_DAYS, TableStore, Transfer
+from usage_platform.store.tables import SHORT_TERM_DAYS, TableStore, Transfer
 
 _WHOLE_DAY = "part-00-99.parquet"
 
@@ -34,7 +34,7 @@ class BigQueryTables(TableStore):
 
     def __init__(self, config: Config, root: UPath, state: BigQueryState) -> None:
         self.config, self.dataset, self._root, self._state = config, state.dataset, root, state
-        self._mirror = Mirror(root)
+        self.catalog, self._mirror = state.dataset.catalog, Mirror(root)
 
     @property
     def has_longterm(self) -> bool:
@@ -51,15 +51,15 @@ class BigQueryTables(TableStore):
     def scan(
         self, table: str, days: Iterable[date] | None = None, columns: Sequence[str] | None = None
     ) -> pl.LazyFrame:
-        rows = TableReader(self.dataset, table, self.config).scan(days)
+        rows = TableReader(self.dataset, table).scan(days)
         return rows if columns is None else rows.select(columns)
 
     def files(self, table: str, days: Iterable[date] | None = None) -> dict[date, list[str]]:
         """A writer gets the mirror's files. Others get downloads, which last as long as this object."""
         wanted = None if days is None else set(days)
-        if wanted is None or not self._state.is_locked or not mirrored_days(table, self.config):
+        if wanted is None or not self._state.is_locked or not mirrored_days(table, self.catalog):
             folder = Path(tempfile.mkdtemp(dir=self._downloads.name))
-            return TableReader(self.dataset, table, self.config).download(wanted, folder)
+            return TableReader(self.dataset, table).download(wanted, folder)
         held = self._mirror.files(table)
         if absent := wanted - held.keys():
             self._refill(table, absent)
@@ -78,6 +78,9 @@ class BigQueryTables(TableStore):
         transfers = []
         with explained(f"publish {table}"), scratch_folder(self._root) as scratch:
             self._state.confirm_lock()
+            if table in self.catalog.user_tables and self._needs_remaking(table):
+                self.drop_table(table)
+                self.dataset.create(table)
             main = self.dataset.widen(table, writing.columns_in([f for each in files.values() for f in each]))
             writing.check_days(main, files)
             self._mirror.remove(table, staged)
@@ -104,12 +107,19 @@ class BigQueryTables(TableStore):
 
     def drop(self, days: Sequence[date]) -> None:
         self._state.confirm_lock()
-        for name in DAILY_TABLES:
+        daily = [table.name for table in self.catalog.daily]
+        for name in daily:
             self._mirror.remove(name, days)
         with explained("delete days"):
-            deletes = [spans.delete(self.dataset.get(name)) for name in (*DAILY_TABLES, "hits_longterm")]
+            deletes = [spans.delete(self.dataset.get(name)) for name in (*daily, "hits_longterm")]
             for span in spans.spans(days):
                 retrying(self._state.lease.write)(spans.atomically(deletes), span.parameters)
+
+    def drop_table(self, table: str) -> None:
+        self._state.confirm_lock()
+        self._mirror.prune(table, 0)
+        with explained(f"delete {table}"):
+            self.dataset.delete(table)
 
     def age_hits(self, before: date) -> list[date]:
         with explained("move hits to hits_longterm"):
@@ -146,6 +156,13 @@ class BigQueryTables(TableStore):
         for name in missing:
             (self.dataset.define_view if name in VIEWS else self.dataset.create)(name)
 
+    def _needs_remaking(self, table: str) -> bool:
+        """Whether a user's table has other columns than it is declared with, and no day that still counts."""
+        if self.dataset.fits(table):
+            return False
+        days = self._state.read().days.values()
+        return not any(table in record.rows and not record.is_stale for record in days)
+
     def _homes(
         self, name: str, table: Table, days: list[date]
     ) -> list[tuple[Table, Table | None, list[date]]]:
@@ -160,14 +177,14 @@ class BigQueryTables(TableStore):
         ]
 
     def _keep_in_mirror(self, table: str, parts: Mapping[date, Sequence[UPath]]) -> None:
-        if keep := mirrored_days(table, self.config):
+        if keep := mirrored_days(table, self.catalog):
             self._state.confirm_lock()
             for day in sorted(parts)[-keep:]:
                 self._mirror.add(table, day, parts[day])
             self._mirror.prune(table, keep)
 
     def _refill(self, table: str, days: set[date]) -> None:
-        records, reader = self._state.read().days, TableReader(self.dataset, table, self.config)
+        records, reader = self._state.read().days, TableReader(self.dataset, table)
         self._mirror.remove(table, days)
         with scratch_folder(self._root) as scratch:
             found = reader.download(days, scratch)
@@ -175,7 +192,7 @@ class BigQueryTables(TableStore):
             for day in sorted(found.keys() | (days & records.keys())):
                 rows = scan_files(found[day]).collect() if day in found else reader.schema.to_frame()
                 record = records.get(day)
-                if record and not record.is_stale and record.rows[table] != rows.height:
+                if record and not record.is_stale and record.rows.get(table, rows.height) != rows.height:
                     raise StoreError(
                         f"{self.dataset.path(table)} has {rows.height} rows on {day}, but "
                         f"{record.rows[table]} were published. Run `usage-platform redo {day}` to rebuild it."

@@ -5,18 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from usage_platform.config import Config
 from usage_platform.core.errors import StoreError
 from usage_platform.store.disk import explaining_a_full_disk
 from usage_platform.store.state import State, StateStore
-from usage_platform.store.tables import DAILY_TABLES
+from usage_platform.tables.catalog import Catalog
 
-_OWN_NAMES = {*DAILY_TABLES, "hits_longterm", "rejected", "archive", "staging", "replaced"}
+_OWN_NAMES = {"hits_longterm", "archive", "staging", "replaced"}
 
 
 class StateFile(StateStore):
-    def __init__(self, config: Config) -> None:
-        self._folder = Path(config.store.path)
+    def __init__(self, catalog: Catalog) -> None:
+        self._folder, self._own_names = Path(catalog.config.store.path), _OWN_NAMES | catalog.tables.keys()
         self._state_file = self._folder / "state.json"
 
     @contextmanager
@@ -55,7 +54,7 @@ class StateFile(StateStore):
         """Runs delete what the state does not list, so they must not start on files that no state lists."""
         if self._state_file.exists():
             return
-        if foreign := sorted(_OWN_NAMES & {entry.name for entry in self._folder.iterdir()}):
+        if foreign := sorted(self._own_names & {entry.name for entry in self._folder.iterdir()}):
             raise StoreError(
                 f"{self._folder} holds {', '.join(foreign)} but no state.json, so it is no store of "
                 "usage-platform, or a damaged one. Set store.path to a new folder, or restore state.json."

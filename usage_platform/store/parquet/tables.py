@@ -8,20 +8,18 @@ from pathlib import Path
 
 from upath import UPath
 
-from usage_platform.config import Config
 from usage_platform.store.files import ALL_SAMPLES, samples_of
 from usage_platform.store.state import State, StateStore
-from usage_platform.store.tables import DAILY_TABLES, TableStore, Transfer
-
-_FOLDERS = (*DAILY_TABLES, "hits_longterm")
+from usage_platform.store.tables import TableStore, Transfer
+from usage_platform.tables.catalog import Catalog
 
 
 class ParquetTables(TableStore):
     copies_raw_hits = False
 
-    def __init__(self, config: Config, state: StateStore) -> None:
-        self.config, self._state = config, state
-        self._folder = Path(config.store.path)
+    def __init__(self, catalog: Catalog, state: StateStore) -> None:
+        self.catalog, self.config, self._state = catalog, catalog.config, state
+        self._folder = Path(self.config.store.path)
 
     @property
     def has_longterm(self) -> bool:
@@ -59,9 +57,12 @@ class ParquetTables(TableStore):
             self._replace(self._folder / "rejected", Path(staged.path))
 
     def drop(self, days: Sequence[date]) -> None:
-        for table in _FOLDERS:
+        for table in (*(each.name for each in self.catalog.daily), "hits_longterm"):
             for day in days:
                 self._remove(self._folder / table / str(day))
+
+    def drop_table(self, table: str) -> None:
+        self._remove(self._folder / table)
 
     def age_hits(self, before: date) -> list[date]:
         old = {day: folder for day, folder in sorted(self._day_folders("hits").items()) if day < before}
@@ -70,10 +71,12 @@ class ParquetTables(TableStore):
         return list(old)
 
     def lost_days(self, state: State) -> set[date]:
-        tables = ["hits_all" if table == "hits" else table for table in DAILY_TABLES if table != "raw_hits"]
-        folders = [self._day_folders(table) for table in tables]
+        folders = {self.catalog[name].name: self._day_folders(name) for name in self.stored}
         return {
-            day for day in state.days if not all(day in each and _is_whole(each[day]) for each in folders)
+            day
+            for day, record in state.days.items()
+            for table, each in folders.items()
+            if table in record.rows and not (day in each and _is_whole(each[day]))
         }
 
     def _day_folders(self, table: str) -> dict[date, Path]:

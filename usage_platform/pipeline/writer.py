@@ -8,27 +8,23 @@ from types import TracebackType
 import polars as pl
 from upath import UPath
 
-from usage_platform.config import Config
 from usage_platform.pipeline.audit import audit
 from usage_platform.store.files import write_file
-from usage_platform.tables.spec import Table
+from usage_platform.tables.table import Table
 
 # A pandera pass has a fixed cost, so small days are checked together. All are before any is published.
 _AUDIT_ROWS = 50_000
-# Each of their days is read again by many later days.
-_READ_OFTEN = ("user_history", "id_links", "profiles", "clients_daily")
 
 
-class Stager:
+class BackgroundWriter:
     """Leaving the `with` block waits until everything is checked and written."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._pending: dict[str, Future[None]] = {}
         self._unchecked: dict[Table, dict[date, pl.DataFrame]] = defaultdict(dict)
 
-    def __enter__(self) -> "Stager":
+    def __enter__(self) -> "BackgroundWriter":
         return self
 
     def __exit__(
@@ -40,28 +36,28 @@ class Stager:
                 future.result()
             self._audit()
 
-    def submit(self, table: Table, day: date, frame: pl.DataFrame, file: UPath | None) -> None:
-        """Without a file, the frame is only checked. One day per table waits at most, which bounds memory."""
+    def submit(
+        self, table: Table, day: date, frame: pl.DataFrame, file: UPath | None, is_read_often: bool
+    ) -> None:
+        """Checks a day, and writes it if there is a file. One day per table waits at most, for memory."""
         self.wait(table.name)
-        self._pending[table.name] = self._thread.submit(self._stage, table, day, frame, file)
+        self._pending[table.name] = self._thread.submit(self._stage, table, day, frame, file, is_read_often)
 
     def wait(self, table: str) -> None:
         if table in self._pending:
             self._pending.pop(table).result()
 
-    def _stage(self, table: Table, day: date, frame: pl.DataFrame, file: UPath | None) -> None:
+    def _stage(
+        self, table: Table, day: date, frame: pl.DataFrame, file: UPath | None, is_read_often: bool
+    ) -> None:
         self._unchecked[table][day] = frame
         if sum(map(len, self._unchecked[table].values())) >= _AUDIT_ROWS:
             self._audit()
         if file is not None:
-            write_file(frame, file, is_read_often=table.name in _READ_OFTEN)
+            write_file(frame, file, is_read_often=is_read_often)
 
     def _audit(self) -> None:
-        """Every table, since even a day's few rows of `trash` keep the text of all its hits in memory."""
+        """Checks every table, since even a day's few rows of `trash` hold all its hits' text in memory."""
         for table in list(self._unchecked):
             frames = list(self._unchecked.pop(table).values())
-            audit(
-                table,
-                frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=True),
-                self._config,
-            )
+            audit(table, frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=True))

@@ -1,7 +1,6 @@
 """Runs a day's per-client work in `sample_id` shards, one after another or on a Dask cluster."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,18 +10,17 @@ from itertools import pairwise
 from typing import Any
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.config.models import Engine
 from usage_platform.core.errors import StoreError
-from usage_platform.pipeline.clients import ClientPass, ClientsOfDay, Recipe
-from usage_platform.pipeline.desk import Desk, Files
+from usage_platform.pipeline.context import BuildContext
+from usage_platform.pipeline.day_cache import DayCache, Files, Written
+from usage_platform.pipeline.day_pass import DayPass, DayResults
 from usage_platform.pipeline.raw import combine, read_piece
-from usage_platform.pipeline.stager import Stager
+from usage_platform.pipeline.writer import BackgroundWriter
 from usage_platform.store.archive import Piece
 from usage_platform.store.files import ALL_SAMPLES, remove_folder
-from usage_platform.tables.ordering import number_values
-from usage_platform.tables.user_history import sample_ids
+from usage_platform.tables.client_past import samples_of_rows
 
 # Without `engine.shards`, a day is split so that a shard has about this many rows.
 SHARD_ROWS = 2_000_000
@@ -71,64 +69,44 @@ def connect(engine: Engine) -> Iterator[Mapper]:
 
 @dataclass(frozen=True)
 class ShardedDay:
-    """Travels to the workers. They read and stage through `folder`, so no hits come back."""
+    """Travels to the workers. They read and stage through the context's folder, so no hits come back."""
 
-    recipe: Recipe
+    context: BuildContext
     day: date
     pieces: list[Piece]
     key: bytes
     shards: list[range]
-    folder: UPath
     files: Files
 
-    def run(self, mapper: Mapper) -> tuple[ClientsOfDay, Files, Counter[tuple[str, date]]]:
-        """Returns the shards' joint result, the files that they staged, and rows by table and day."""
-        mapper(partial(_deal, self), range(len(self.pieces)))
-        results = mapper(partial(_build_shard, self), range(len(self.shards)))
-        remove_folder(self.folder / "dealt")
-        written: Files = {}
-        rows: Counter[tuple[str, date]] = Counter()
-        counts: Counter[str] = Counter()
-        for result, shard_files, shard_rows in results:
-            counts.update(result.counts)
-            rows.update(shard_rows)
-            for table, days in shard_files.items():
-                for day, files in days.items():
-                    written.setdefault(table, {}).setdefault(day, []).extend(files)
-        joint = ClientsOfDay(
-            counts,
-            pl.concat(result.newcomers for result, _, _ in results),
-            pl.concat(result.ids for result, _, _ in results),
-            pl.concat(result.tally for result, _, _ in results),
-        )
-        return joint, written, rows
+    def run(self, mapper: Mapper) -> tuple[DayResults, Written]:
+        """Runs the steps that are per client. Returns the shards' joint results, and what they staged."""
+        mapper(partial(_split_by_shard, self), range(len(self.pieces)))
+        parts = mapper(partial(_build_shard, self), range(len(self.shards)))
+        remove_folder(self.context.folder / "split.by_shard")
+        return DayResults.join([results for results, _ in parts]), Written.join([each for _, each in parts])
 
-    def dealt_file(self, piece: int, shard: int) -> str:
-        return str(self.folder / "dealt" / f"{piece}-{shard}.parquet")
+    def split_file(self, piece: int, shard: int) -> str:
+        return str(self.context.folder / "split.by_shard" / f"{piece}-{shard}.parquet")
 
 
-def _deal(task: ShardedDay, piece: int) -> None:
-    """Splits a piece of the archive by shard, so that each row is decoded once and not once per shard."""
+def _split_by_shard(task: ShardedDay, piece: int) -> None:
+    """Splits a piece of the archive, so that each row is decoded once and not once per shard."""
     hits = read_piece(task.pieces[piece], task.day, task.key)
-    client_ids, clients = number_values(hits["client_id"])
-    samples = sample_ids(client_ids).gather(clients)
+    samples = samples_of_rows(hits["client_id"])
     for number, shard in enumerate(task.shards):
-        dealt = hits.filter(samples.is_between(shard[0], shard[-1]))
-        dealt.write_parquet(task.dealt_file(piece, number), compression="lz4", statistics=False, mkdir=True)
+        own = hits.filter(samples.is_between(shard[0], shard[-1]))
+        own.write_parquet(task.split_file(piece, number), compression="lz4", statistics=False, mkdir=True)
 
 
 def _read_shard(task: ShardedDay, shard: int) -> pl.DataFrame:
-    files = [task.dealt_file(piece, shard) for piece in range(len(task.pieces))]
+    files = [task.split_file(piece, shard) for piece in range(len(task.pieces))]
     frames = (pl.read_parquet(file, glob=False, hive_partitioning=False) for file in files)
     return combine([(piece.delivery, frame) for piece, frame in zip(task.pieces, frames, strict=True)])
 
 
-def _build_shard(task: ShardedDay, shard: int) -> tuple[ClientsOfDay, Files, dict[tuple[str, date], int]]:
-    config = task.recipe.config
-    # Each shard adds its own files, and a worker may run several at once.
-    files = {table: dict(days) for table, days in task.files.items()}
-    with Stager(config) as stager:
-        desk = Desk(config, task.folder, files, stager, task.shards[shard])
-        client_pass = ClientPass(task.recipe, desk)
-        result = client_pass.roll_up(task.day, client_pass.sessionize(task.day, _read_shard(task, shard)))
-    return result, desk.written, desk.rows
+def _build_shard(task: ShardedDay, shard: int) -> tuple[DayResults, Written]:
+    with BackgroundWriter() as writer:
+        cache = DayCache(task.context, task.files, writer, task.shards[shard], is_for_one_day=True)
+        day_pass = DayPass(task.context, cache)
+        results = day_pass.per_client(day_pass.over_hits(task.day, _read_shard(task, shard)))
+    return results, cache.written
