@@ -1,182 +1,170 @@
-"""Asset checks. The errors are found before anything is published; here they are only reported."""
+"""Asset checks: one for each table's schema, each balance between tables, and each topic of the notices."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from itertools import islice
 
 import dagster as dg
-import polars as pl
 
-from usage_platform.config import Config
-from usage_platform.core.days import day_of, describe_days
+from usage_platform.assets.metadata import SHOWN_ROWS, Metadata, as_table
+from usage_platform.core.days import describe_days
 from usage_platform.core.errors import AuditError
-from usage_platform.deliveries.intake import Receipt
-from usage_platform.orchestration.names import Names
-from usage_platform.pipeline import status
-from usage_platform.pipeline.plan import Plan, make_plan
-from usage_platform.pipeline.stretch import Stretch
-from usage_platform.store.state import State
-from usage_platform.tables.id_links import over_limit
+from usage_platform.orchestration.names import INTAKE, Names
+from usage_platform.pipeline.notices import TOPICS, Facts, Notice, Topic
+from usage_platform.tables.catalog import Catalog
 
-from .metadata import as_table
-
-_SHOWN_ROWS = 20
+# On `intake`. Only the sensor can find it failed: a run that could say so has started.
+RUNS_CAN_START = "runs_can_start"
 _SCHEMA = "schema"
-# Rule -> its asset and check.
-_RECONCILIATIONS = {
-    "every row delivered is in hits or trash": ("hits", "rows_are_conserved"),
-    "DAU equals the rows of clients_daily": ("clients_last_seen", "dau_matches_clients_daily"),
-}
-# Check -> its asset and description.
-_WARNINGS = {
-    "files_are_readable": ("intake", "Every file in the inbox could be read."),
-    "sources_are_live": ("intake", f"Every source has hits in the last {status.QUIET_DAYS} finished days."),
-    "no_hits_are_waiting": ("raw_hits", "No hits came too late for `task.start_date`. `redo` takes them in."),
-    "volume_is_usual": ("raw_hits", f"Hits are within a factor of {status.VOLUME_FACTOR} of the weekday's."),
-    "ids_are_within_limits": (
-        "profiles",
-        "No value is over `max_clients` and no client over `max_values`. "
-        "Ids show here by a keyed hash; `usage-platform status --ids` spells them out.",
-    ),
-}
-# An internal table fails the check of the asset that it serves.
-_ASSET_OF = {"open_sessions": "sessions", "sessions_so_far": "sessions", "id_links": "profiles"}
+_DAMAGED_DAYS = "damaged days"
+_HOW_RULES_ARE_JUDGED = (
+    "A run judges each day before it is published, and publishes nothing if one fails. "
+    "Executed alone, this check judges every stored day."
+)
+_HOW_NOTICES_ARE_JUDGED = "This is judged for the whole store, whichever days a run builds."
+Evaluation = dg.AssetCheckEvaluation
 
 
 def intake_specs(names: Names) -> list[dg.AssetCheckSpec]:
-    return _warning_specs(names, ["intake"])
-
-
-def table_specs(names: Names, tables: Sequence[str]) -> list[dg.AssetCheckSpec]:
-    description = "The table's pandera schema holds: types, nulls, values, keys and rules across columns."
+    description = "The sensor can read `usage.yaml`, the store and the sources, and its runs do their work."
     return [
-        *(dg.AssetCheckSpec(_SCHEMA, asset=names.key(table), description=description) for table in tables),
-        *(
-            dg.AssetCheckSpec(check, asset=names.key(table), description=f"On each day, {rule}.")
-            for rule, (table, check) in _RECONCILIATIONS.items()
-        ),
-        *_warning_specs(names, tables),
+        dg.AssetCheckSpec(RUNS_CAN_START, asset=names.key(INTAKE), description=description),
+        *_notice_specs(names, [INTAKE]),
     ]
+
+
+def table_specs(names: Names, catalog: Catalog) -> list[dg.AssetCheckSpec]:
+    rules = [
+        dg.AssetCheckSpec(
+            check, asset=names.key(asset), description=f"{rule} {_HOW_RULES_ARE_JUDGED}", blocking=True
+        )
+        for (asset, check), rule in _rules(catalog).items()
+    ]
+    return [*rules, *_notice_specs(names, [table.name for table in catalog.assets])]
+
+
+def of_topic(names: Names, topic: Topic, notices: Sequence[Notice]) -> Evaluation:
+    rows = list(islice((row for notice in notices for row in notice.rows), SHOWN_ROWS))
+    return Evaluation(
+        dg.AssetKey(names.key(topic.asset)),
+        topic.name,
+        passed=not notices,
+        metadata={"findings": as_table(rows)} if rows else {},
+        severity=dg.AssetCheckSeverity.ERROR if topic.is_error else dg.AssetCheckSeverity.WARN,
+        description=" ".join(notice.text for notice in notices[:SHOWN_ROWS]) or None,
+    )
+
+
+def of_notices(names: Names, facts: Facts, topics: Iterable[Topic]) -> list[Evaluation]:
+    return [of_topic(names, topic, list(topic.find(facts))) for topic in topics]
+
+
+def of_sensor(names: Names, trouble: str | None) -> Evaluation:
+    return Evaluation(dg.AssetKey(names.key(INTAKE)), RUNS_CAN_START, trouble is None, description=trouble)
+
+
+def of_failure(names: Names, catalog: Catalog, error: AuditError) -> Evaluation:
+    """For the rule that stopped a run."""
+    asset, check = _check_of(catalog, error)
+    details: Metadata = {"day": str(error.day), "rule": error.rule, "sample rows": as_table(error.sample)}
+    return Evaluation(dg.AssetKey(names.key(asset)), check, False, details, description=str(error))
+
+
+def of_rules(
+    names: Names, catalog: Catalog, days: list[date], damage: Iterable[AuditError], *, blocking: bool
+) -> list[Evaluation]:
+    """For every rule, of which `days` break none but for the `damage` that was found in the store."""
+    faults: dict[tuple[str, str], list[AuditError]] = defaultdict(list)
+    for error in damage:
+        faults[_check_of(catalog, error)].append(error)
+    evaluations = []
+    for asset, check in _rules(catalog):
+        key, found = dg.AssetKey(names.key(asset)), faults[asset, check]
+        if not found:
+            evaluations.append(
+                Evaluation(key, check, True, {"days": describe_days(days) if days else "none"})
+            )
+            continue
+        damaged = sorted({str(error.day) for error in found})
+        rows = [{"table": error.table, "day": str(error.day), "rule": error.rule} for error in found]
+        details: Metadata = {
+            _DAMAGED_DAYS: dg.MetadataValue.json(damaged),
+            "findings": as_table(rows[:SHOWN_ROWS]),
+            "sample rows": as_table(found[0].sample),
+        }
+        text = (
+            f'The stored {found[0].table} of {found[0].day} breaks the rule "{found[0].rule}". '
+            "Materialize the damaged days to write them anew."
+        )
+        evaluations.append(Evaluation(key, check, False, details, description=text, blocking=blocking))
+    return evaluations
+
+
+def days_found_damaged(instance: dg.DagsterInstance, names: Names, catalog: Catalog) -> set[date]:
+    """The stored days that the rules' last results name. Building other days must not clear those."""
+    keys = [dg.AssetCheckKey(dg.AssetKey(names.key(asset)), check) for asset, check in _rules(catalog)]
+    days: set[date] = set()
+    for summary in instance.event_log_storage.get_asset_check_summary_records(keys).values():
+        record = summary.last_completed_check_execution_record
+        found = record.evaluation.metadata.get(_DAMAGED_DAYS) if record and record.evaluation else None
+        if isinstance(found, dg.JsonMetadataValue):
+            days.update(date.fromisoformat(str(day)) for day in found.data or ())
+    return days
 
 
 def report(
-    context: dg.AssetExecutionContext, results: Iterable[dg.AssetCheckResult]
-) -> Iterator[dg.AssetCheckResult | dg.AssetCheckEvaluation]:
-    """A run builds every table, so it also records the checks that were not selected."""
-    keys = {(key.asset_key, key.name) for key in context.selected_asset_check_keys}
-    for result in results:
-        if (result.asset_key, result.check_name) not in keys:
-            context.instance.report_runless_asset_event(as_event(result))
-        elif context.has_partition_key or context.has_partition_key_range:
-            yield result
-        else:
-            # For a result, Dagster would look up the partitions of a run that has none, and fail.
-            yield as_event(result)
+    context: dg.AssetExecutionContext, evaluations: Iterable[Evaluation]
+) -> Iterator[Evaluation | dg.Output[None]]:
+    """Records checks, also those that were not selected, whose assets the run has written all the same.
 
-
-def as_event(result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
-    assert result.asset_key and result.check_name
-    return dg.AssetCheckEvaluation(
-        result.asset_key,
-        result.check_name,
-        result.passed,
-        result.metadata,
-        severity=result.severity,
-        description=result.description,
-    )
-
-
-def of_intake(names: Names, config: Config, state: State, receipt: Receipt) -> list[dg.AssetCheckResult]:
-    return [
-        _of_unreadable(names, state.problems | receipt.unreadable),
-        _of_quiet_sources(names, config, state),
-    ]
-
-
-def between_runs(names: Names, config: Config, state: State, plan: Plan) -> list[dg.AssetCheckResult]:
-    """The warnings that can arise although no day is built."""
-    return [*of_intake(names, config, state, Receipt()), _of_late_hits(names, plan)]
-
-
-def of_failure(names: Names, error: AuditError) -> dg.AssetCheckResult:
-    table, check = _RECONCILIATIONS.get(error.rule, (_ASSET_OF.get(error.table, error.table), _SCHEMA))
-    return dg.AssetCheckResult(
-        passed=False,
-        asset_key=names.key(table),
-        check_name=check,
-        description=str(error),
-        metadata={"day": str(error.day), "rule": error.rule, "sample rows": as_table(error.sample)},
-    )
-
-
-def of_stretch(names: Names, tables: Sequence[str], stretch: Stretch) -> list[dg.AssetCheckResult]:
-    """For a stretch that passed all that can fail a run.
-
-    Dagster shows a check without a result as skipped, which would hide a warning. So a run that had no
-    day to build answers for the latest one.
+    An `AssetCheckResult` will not do. It fails a run without partitions, and in a run with some, it leaves
+    the entry that Dagster has planned for each day as "Skipped".
     """
-    plan = make_plan(stretch.store, stretch.state)
-    days = stretch.days or plan.fresh[-1:]
-    if not days:
-        return []
-    passed = [*((table, _SCHEMA) for table in tables), *_RECONCILIATIONS.values()]
-    span = {"days": describe_days(days)}
-    unusual = [
-        {"day": str(day), "hits": hits, "usual": usual}
-        for day, (hits, usual) in status.unusual_days(plan, days).items()
-    ]
-    staged = [str(f) for each in stretch.staged.folders.get("id_links", {}).values() for f in each.glob("*")]
-    links = [
-        over_limit(
-            pl.scan_parquet(staged) if staged else stretch.store.tables.scan("id_links", days)
-        ).collect()
-    ]
-    crowded = [
-        {"field": field, "id": stretch.state.pseudonym(value)}
-        for field, value in pl.concat(links).unique().sort("field", "value").rows()
-    ]
+    outputs = {spec.key: name for name, spec in context.assets_def.check_specs_by_output_name.items()}
+    planned = context.run.partitions_subset
+    days: list[str | None] = [*planned.get_partition_keys()] if planned else [None]
+    for each in evaluations:
+        if each.asset_check_key not in context.selected_asset_check_keys:
+            if context.selected_asset_keys:
+                yield each
+            continue
+        yield dg.Output(None, outputs[each.asset_check_key])
+        for day in days:
+            yield Evaluation(
+                each.asset_key,
+                each.check_name,
+                each.passed,
+                each.metadata,
+                severity=each.severity,
+                description=each.description,
+                blocking=each.blocking,
+                partition=day,
+            )
+
+
+def _rules(catalog: Catalog) -> dict[tuple[str, str], str]:
+    """What each blocking check holds, by its asset and name."""
+    schema = "The table's pandera schema holds: types, nulls, values, keys and rules across columns."
+    return {(table.name, _SCHEMA): schema for table in catalog.assets} | {
+        (catalog.asset_of(table.name), balance.name): f"On each day, {balance.rule}."
+        for table in catalog.daily
+        for balance in table.balances
+    }
+
+
+def _check_of(catalog: Catalog, error: AuditError) -> tuple[str, str]:
+    balances = {balance.rule: balance.name for balance in catalog[error.table].balances}
+    return catalog.asset_of(error.table), balances.get(error.rule, _SCHEMA)
+
+
+def _notice_specs(names: Names, assets: Sequence[str]) -> list[dg.AssetCheckSpec]:
     return [
-        *(
-            dg.AssetCheckResult(passed=True, asset_key=names.key(table), check_name=check, metadata=span)
-            for table, check in passed
-        ),
-        _of_late_hits(names, plan),
-        _warning(names, "volume_is_usual", unusual),
-        _warning(names, "ids_are_within_limits", crowded),
+        dg.AssetCheckSpec(
+            topic.name,
+            asset=names.key(topic.asset),
+            description=f"{topic.description} {_HOW_NOTICES_ARE_JUDGED}",
+        )
+        for topic in TOPICS
+        if topic.asset in assets
     ]
-
-
-def _of_unreadable(names: Names, problems: Mapping[str, str]) -> dg.AssetCheckResult:
-    rows = [{"file": name, "problem": problem} for name, problem in problems.items()]
-    return _warning(names, "files_are_readable", rows)
-
-
-def _of_quiet_sources(names: Names, config: Config, state: State) -> dg.AssetCheckResult:
-    today = day_of(datetime.now(UTC), config.timezone)
-    places = {source.name: source.table or source.path for source in config.sources}
-    quiet = status.quiet_sources(state, places, today)
-    rows = [{"source": places[name], "latest hits": str(day)} for name, day in quiet.items()]
-    return _warning(names, "sources_are_live", rows)
-
-
-def _of_late_hits(names: Names, plan: Plan) -> dg.AssetCheckResult:
-    rows = [{"day": str(day), "hits": hits} for day, hits in plan.late.items()]
-    return _warning(names, "no_hits_are_waiting", rows)
-
-
-def _warning_specs(names: Names, tables: Sequence[str]) -> list[dg.AssetCheckSpec]:
-    return [
-        dg.AssetCheckSpec(check, asset=names.key(table), description=description)
-        for check, (table, description) in _WARNINGS.items()
-        if table in tables
-    ]
-
-
-def _warning(names: Names, check: str, findings: Sequence[Mapping[str, Any]]) -> dg.AssetCheckResult:
-    return dg.AssetCheckResult(
-        passed=not findings,
-        asset_key=names.key(_WARNINGS[check][0]),
-        check_name=check,
-        severity=dg.AssetCheckSeverity.WARN,
-        metadata={"count": len(findings), "findings": as_table(findings[:_SHOWN_ROWS])} if findings else {},
-    )

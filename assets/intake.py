@@ -1,104 +1,83 @@
-"""The unpartitioned assets: a file's days are known only once it is read."""
+"""The assets of what is taken in. They have no partitions: a file's days are known only once it is read."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import dagster as dg
 
-from usage_platform.config import Config
+from usage_platform.assets import checks, metadata
+from usage_platform.assets.failures import alert_hook
+from usage_platform.assets.parameters import resource_keys
+from usage_platform.assets.versions import STEADY, materialized
 from usage_platform.deliveries.intake import Receipt, take_in
 from usage_platform.orchestration import alerts
-from usage_platform.orchestration.names import Names
-from usage_platform.pipeline.stretch import age_hits
+from usage_platform.orchestration.launch import figures_of
+from usage_platform.orchestration.names import INTAKE, Names
+from usage_platform.pipeline.notices import TOPICS, Facts
+from usage_platform.pipeline.plan import make_plan
 from usage_platform.resources.failures import PlainFailures
-from usage_platform.store.state import State
-from usage_platform.store.tables import SHORT_TERM_DAYS
-from usage_platform.tables import hits
-from usage_platform.tables import rejected as rejected_rows
-
-from . import checks, metadata
-from .failures import alert_hook
+from usage_platform.resources.store import StoreResource
+from usage_platform.tables.catalog import Catalog
 
 
 class IntakeSettings(dg.Config):
     # Files that changed within so many seconds may still be being written, and are left for later.
     settle_seconds: float = 0
+    # The figures of an intake that a command did before the run. With them, the run only reports it.
+    done: dict[str, int] | None = None
 
 
-def intake_assets(config: Config, names: Names) -> dg.AssetsDefinition:
-    intake, rejected = dg.AssetKey(names.key("intake")), dg.AssetKey(names.key("rejected"))
-    group = names.of("deliveries")
+def rejected_spec(catalog: Catalog, names: Names) -> dg.AssetSpec:
+    table = catalog["rejected"]
+    return dg.AssetSpec(
+        names.key(table.name),
+        deps=[dg.AssetKey(names.key(INTAKE))],
+        description=table.description,
+        group_name=names.of(table.group),
+        kinds={"polars", catalog.config.store.type},
+        metadata=metadata.column_schema(table),
+        code_version=catalog.fingerprint(table.name),
+        skippable=True,
+    ).with_io_manager_key(names.io_manager)
+
+
+def intake_assets(catalog: Catalog, names: Names) -> dg.AssetsDefinition:
+    rejected = rejected_spec(catalog, names)
+    intake = dg.AssetSpec(
+        names.key(INTAKE),
+        description="Archives each new file or table partition with its original columns.",
+        group_name=rejected.group_name,
+        skippable=True,
+    )
 
     @dg.multi_asset(
         name=names.intake_op,
-        specs=[
-            dg.AssetSpec(
-                intake,
-                description="Archives each new file or table partition with its original columns.",
-                group_name=group,
-                skippable=True,
-            ),
-            dg.AssetSpec(
-                rejected,
-                deps=[intake],
-                description=rejected_rows.table(config).description,
-                group_name=group,
-                kinds={"polars", config.store.type},
-                metadata=metadata.column_schema(rejected_rows.table(config)),
-                skippable=True,
-            ).with_io_manager_key(names.io_manager),
-        ],
+        specs=[intake, rejected],
         check_specs=checks.intake_specs(names),
-        required_resource_keys={names.writer},
         can_subset=True,
         # Dagster launches a range of days only if every selected asset has this policy, with days or not.
         backfill_policy=dg.BackfillPolicy.single_run(),
-        hooks={alert_hook(config, names)},
+        hooks={alert_hook(catalog.config, names)},
     )
-    def assets(context: dg.AssetExecutionContext, config: IntakeSettings) -> Iterator[Any]:
-        store = getattr(context.resources, names.writer).store
-        with PlainFailures():
-            receipt = take_in(store, context.log.info, settle_seconds=config.settle_seconds)
+    @resource_keys(project=names.store)
+    def assets(
+        context: dg.AssetExecutionContext, config: IntakeSettings, project: StoreResource
+    ) -> Iterator[Any]:
+        receipt, selected = Receipt(), context.selected_asset_keys
+        with PlainFailures(), project.open() as store:
+            if selected and config.done is None:
+                receipt = take_in(store, context.log.info, settle_seconds=config.settle_seconds)
             state = store.state.read()
+            facts = Facts(store, state, make_plan(store, state))
+            evaluations = checks.of_notices(names, facts, (each for each in TOPICS if each.asset == INTAKE))
         alerts.of_unreadable(store.config, receipt.unreadable)
-        figures = {intake: metadata.of_receipt(receipt), rejected: metadata.of_rejections(state)}
-        for key in (intake, rejected):
-            if key in context.selected_asset_keys:
-                yield dg.MaterializeResult(asset_key=key, metadata=figures[key])
-        yield from checks.report(context, checks.of_intake(names, store.config, state, receipt))
+        for problem in receipt.unreadable.values():
+            context.log.warning(problem)
+        if intake.key in selected:
+            figures = config.done or figures_of(receipt)
+            yield materialized(intake, STEADY, metadata=figures | metadata.of_deliveries(state))
+        if rejected.key in selected:
+            yield materialized(rejected, context.run.run_id, metadata=metadata.of_rejections(state))
+        yield from checks.report(context, [checks.of_sensor(names, None), *evaluations])
 
     return assets
-
-
-def intake_events(
-    names: Names, config: Config, state: State, receipt: Receipt
-) -> Iterator[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
-    """What the assets above would log, for an intake outside a run."""
-    yield dg.AssetMaterialization(names.key("intake"), metadata=metadata.of_receipt(receipt))
-    yield dg.AssetMaterialization(names.key("rejected"), metadata=metadata.of_rejections(state))
-    yield from map(checks.as_event, checks.of_intake(names, config, state, receipt))
-
-
-def longterm_asset(config: Config, names: Names) -> dg.AssetsDefinition:
-    spec = dg.AssetSpec(
-        names.key("hits_longterm"),
-        deps=[dg.AssetKey(names.key("hits"))],
-        description=f"The hits of days more than {SHORT_TERM_DAYS} days ago, moved here from `hits`.",
-        group_name=names.of("hits"),
-        kinds={config.store.type},
-        metadata=metadata.column_schema(hits.hits(config)),
-    )
-
-    # `dg.asset` would warn that backfill policies are in beta.
-    @dg.multi_asset(
-        name=names.of("age_hits"),
-        specs=[spec.with_io_manager_key(names.io_manager)],
-        required_resource_keys={names.writer},
-        backfill_policy=dg.BackfillPolicy.single_run(),
-        hooks={alert_hook(config, names)},
-    )
-    def hits_longterm(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        with PlainFailures(), getattr(context.resources, names.writer).locked(context.log.info) as store:
-            return dg.MaterializeResult(metadata={"days moved": len(age_hits(store))})
-
-    return hits_longterm

@@ -1,11 +1,10 @@
+"""The job that the sensor starts."""
+
 from collections.abc import Sequence
 
 import dagster as dg
 
-from usage_platform.orchestration.names import Names
-
-# On the job's runs. Another code location may have a job of the same name.
-JOB_TAG = "usage_platform/job"
+from usage_platform.orchestration.names import JOB_TAG, Names
 
 
 def update_job(names: Names, assets: Sequence[dg.AssetsDefinition]) -> "dg.UnresolvedAssetJobDefinition":

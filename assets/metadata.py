@@ -5,13 +5,18 @@ from datetime import date
 from typing import Any
 
 import dagster as dg
+import polars as pl
 
-from usage_platform.deliveries.intake import Receipt
+from usage_platform.core.hit import OPEN_GROUPS, flatten
 from usage_platform.pipeline.stretch import Stretch
+from usage_platform.store import Store
+from usage_platform.store.files import scan_files
 from usage_platform.store.state import State
+from usage_platform.store.tables import Transfer
 from usage_platform.tables.table import Table
 
 Metadata = dict[str, Any]
+SHOWN_ROWS = 20
 
 
 def column_schema(table: Table) -> Metadata:
@@ -24,11 +29,16 @@ def column_schema(table: Table) -> Metadata:
         )
         for name, column in table.columns.items()
     ]
+    if table.is_open:
+        columns += [
+            dg.TableColumn(f"{group}*", "String", f"One column for each of the {group[:-1]} that hits carry.")
+            for group in OPEN_GROUPS
+        ]
     return {"dagster/column_schema": dg.TableSchema(columns)}
 
 
 def as_table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
-    """Unlike Markdown, a table shows users' text as text."""
+    """Rows as a table, which unlike Markdown shows users' text as text."""
     columns = list(rows[0]) if rows else []
     return dg.MetadataValue.table(
         [dg.TableRecord(dict(row)) for row in rows],
@@ -36,31 +46,48 @@ def as_table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
     )
 
 
-def of_receipt(receipt: Receipt) -> Metadata:
-    return {
-        "deliveries": len(receipt.taken),
-        "rows": sum(receipt.taken.values()),
-        "seen before": len(receipt.repeated),
-        "still being written": len(receipt.still_written),
-        "unreadable": len(receipt.unreadable),
-    }
+def of_deliveries(state: State) -> Metadata:
+    latest = sorted(state.deliveries.values(), key=lambda delivery: delivery.received, reverse=True)
+    rows = [
+        {
+            "name": each.name,
+            "rows": sum(each.rows.values()),
+            "taken in": f"{each.received:%Y-%m-%d %H:%M} UTC",
+        }
+        for each in latest[:SHOWN_ROWS]
+    ]
+    return {"deliveries in the store": len(latest), "latest deliveries": as_table(rows)}
 
 
 def of_rejections(state: State) -> Metadata:
     return {"dagster/row_count": sum(state.rejections.counts.values()), **state.rejections.counts}
 
 
-def by_day(table: str, stretch: Stretch) -> dict[date, Metadata]:
-    """For each day of the table that the stretch builds or rewrites."""
+def by_day(table: Table, stretch: Stretch) -> dict[date, Metadata]:
+    """The figures of each day of the table that a staged stretch is about to write."""
     records = stretch.state.days | stretch.staged.records
-    folders = stretch.staged.folders.get(table, {})
-    spec = stretch.store.catalog[table]
-    figures: dict[date, Metadata] = {
-        day: {"dagster/row_count": records[day].rows[table], **spec.figures(records[day].totals)}
-        for day in sorted({*stretch.days, *folders})
+    folders = stretch.staged.folders.get(table.name, {})
+    # A table that is read from the archive has no folders.
+    figures = {
+        day: {"dagster/row_count": records[day].rows[table.name], **table.figures(records[day].totals)}
+        for day in sorted(folders or stretch.days)
     }
-    if spec.preview and folders:
-        rows = stretch.store.tables.scan(table, [max(folders)])
-        if (shown := spec.preview(rows).collect()).height:
-            figures[max(folders)]["preview"] = as_table(shown.to_dicts())
+    if table.preview and folders:
+        files = [str(file) for file in folders[max(folders)].iterdir()]
+        shown = table.preview(flatten(scan_files(files))).with_columns(
+            pl.selectors.temporal().cast(pl.String)
+        )
+        if rows := shown.collect().to_dicts():
+            return {**figures, max(folders): {**figures[max(folders)], "preview": as_table(rows)}}
+    return figures
+
+
+def of_transfer(store: Store, table: Table, transfer: Transfer) -> Metadata:
+    figures: Metadata = {"bytes written by the run": transfer.bytes_written}
+    if store.config.store.type == "bigquery":
+        from usage_platform.store.bigquery.tables import BigQueryTables
+
+        assert isinstance(store.tables, BigQueryTables)
+        figures["bytes read by the run"] = transfer.bytes_read
+        figures["dagster/table_name"] = store.tables.dataset.path(table.name)
     return figures

@@ -1,24 +1,37 @@
 """The sensor that keeps the tables up to date, and the one that reports runs that could not speak."""
 
 import json
-from collections.abc import Callable, Set
+from collections.abc import Set
 from contextlib import suppress
 from datetime import UTC, datetime
 
 import dagster as dg
 
+from usage_platform.assets import checks, metadata
+from usage_platform.assets.failures import alert_once
+from usage_platform.assets.intake import rejected_spec
+from usage_platform.assets.parameters import resource_keys
+from usage_platform.assets.versions import version_tags
 from usage_platform.config import Config
-from usage_platform.core.errors import ConfigError, UsagePlatformError
+from usage_platform.core.errors import ConfigError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.orchestration import alerts, sensing
-from usage_platform.orchestration.names import HEARTBEAT_TAG, RETRY_TAG, SETTINGS_TAG, WORK_TAG, Names
+from usage_platform.orchestration.names import (
+    HEARTBEAT_TAG,
+    INTAKE,
+    JOB_TAG,
+    RETRY_TAG,
+    SETTINGS_TAG,
+    WORK_TAG,
+    Names,
+)
+from usage_platform.pipeline.notices import TOPICS, Facts, Reach
 from usage_platform.pipeline.plan import make_plan
-from usage_platform.store import open_store
+from usage_platform.resources.failures import PlainFailures
+from usage_platform.resources.store import StoreResource
+from usage_platform.store import Store
 
-from . import checks
-from .failures import alert_once
-from .jobs import JOB_TAG
-
+Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 _Status = dg.DagsterRunStatus
 _FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
 _UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
@@ -43,34 +56,29 @@ class _News:
 
 
 def update_sensor(
-    loaded: Config,
-    read_config: Callable[[], Config],
-    names: Names,
-    keys: Set[dg.AssetKey],
-    settle_seconds: float,
+    loaded: Config, names: Names, keys: Set[dg.AssetKey], settle_seconds: float
 ) -> dg.SensorDefinition:
-    def look(context: dg.SensorEvaluationContext, config: Config, news: _News) -> dg.SensorResult:
-        now, store = datetime.now(UTC), open_store(config)
+    def look(context: dg.SensorEvaluationContext, store: Store, news: _News) -> dg.SensorResult:
+        instance, now = context.instance, datetime.now(UTC)
         # Runs come first: one that ends in between must not leave us with the work that it has just done.
-        is_busy = _has_live_run(context.instance, names, keys, now)
-        finished = context.instance.get_run_records(
-            dg.RunsFilter(job_name=names.job, tags={JOB_TAG: names.job}, statuses=_FINISHED),
-            limit=sensing.REMEMBERED_ATTEMPTS,
+        is_busy = _has_live_run(instance, names, keys, now)
+        finished = instance.get_run_records(
+            dg.RunsFilter(tags={JOB_TAG: names.job}, statuses=_FINISHED), limit=sensing.REMEMBERED_ATTEMPTS
         )
         state = store.state.read()
         plan = make_plan(store, state, now)
         work = sensing.find_work(store, state, plan, now, settle_seconds)
         attempts = [_as_attempt(record) for record in finished]
         decision = sensing.decide(work, attempts, is_busy, now)
-        if decision.should_run and sensing.is_being_written(store):
-            decision = sensing.decide(work, attempts, is_busy=True, now=now)
-        warnings = [
-            checks.as_event(result)
-            for result in checks.between_runs(names, config, state, plan)
-            if news.is_new(str(result.check_name), repr(result.metadata))
-        ]
+        if decision.should_run and (is_busy := sensing.is_being_written(store)):
+            decision = sensing.decide(work, attempts, is_busy, now)
         if not decision.should_run:
-            return dg.SensorResult(skip_reason=decision.why, asset_events=[*warnings])
+            # A run reports all this itself, and has not yet.
+            trouble = decision.why if decision.is_retry else None
+            events = (
+                [] if is_busy else _changes(instance, names, Facts(store, state, plan, now), trouble, news)
+            )
+            return dg.SensorResult(skip_reason=decision.why, asset_events=events)
         context.log.info(decision.why)
         latest = finished[0].dagster_run.run_id if finished else ""
         request = dg.RunRequest(
@@ -79,7 +87,7 @@ def update_sensor(
             tags={WORK_TAG: work.key, SETTINGS_TAG: work.settings}
             | ({RETRY_TAG: latest} if decision.is_retry else {}),
         )
-        return dg.SensorResult([request], asset_events=[*warnings])
+        return dg.SensorResult([request])
 
     @dg.sensor(
         name=names.of("keep_up_to_date"),
@@ -88,18 +96,20 @@ def update_sensor(
         minimum_interval_seconds=sensing.TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        news, config, trouble = _News(context.cursor), loaded, None
+    @resource_keys(project=names.store)
+    def sensor(context: dg.SensorEvaluationContext, project: StoreResource) -> dg.SensorResult:
+        news, config = _News(context.cursor), loaded
         try:
-            config = read_config()
-            result = look(context, config, news)
-        except (UsagePlatformError, OSError) as error:
-            # A tick that raises keeps no cursor, and would tell Slack again every time.
-            trouble = str(error)
-            result = dg.SensorResult(skip_reason=f"No run can start. {trouble}")
-        if news.is_new("trouble", trouble) and trouble:
-            context.log.error(trouble)
-            alerts.send(config, "no run can start", trouble)
+            with PlainFailures(), project.open() as store:
+                config = store.config
+                result = look(context, store, news)
+        except dg.Failure as failure:
+            # A failed tick keeps neither events nor a cursor, so the check is what remembers the alert.
+            evaluation = checks.of_sensor(names, f"No run can start. {failure.description}")
+            if _is_new(context.instance, evaluation):
+                context.instance.report_runless_asset_event(evaluation)
+                alerts.send(config, "no run can start", failure.description or "")
+            raise
         if news.is_new("token", notice := alerts.missing_token(config)) and notice:
             context.log.warning(notice)
         context.update_cursor(news.cursor)
@@ -108,9 +118,7 @@ def update_sensor(
     return sensor
 
 
-def failure_sensor(
-    loaded: Config, read_config: Callable[[], Config], names: Names, keys: Set[dg.AssetKey]
-) -> dg.SensorDefinition:
+def failure_sensor(loaded: Config, names: Names, keys: Set[dg.AssetKey]) -> dg.SensorDefinition:
     @dg.run_failure_sensor(
         name=names.of("report_crashes"),
         description="Tells `task.slack_channel` of runs that failed without a word, as when they are killed.",
@@ -118,15 +126,43 @@ def failure_sensor(
         monitor_all_code_locations=True,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def sensor(context: dg.RunFailureSensorContext) -> None:
+    @resource_keys(project=names.store)
+    def sensor(context: dg.RunFailureSensorContext, project: StoreResource) -> None:
         config = loaded
         # A broken usage.yaml may be the very cause.
         with suppress(ConfigError):
-            config = read_config()
+            config = project.read_settings()
         if _is_only_ours(context.dagster_run, names, keys):
             alert_once(context.instance, context.dagster_run, config, context.failure_event.message or "")
 
     return sensor
+
+
+def _changes(
+    instance: dg.DagsterInstance, names: Names, facts: Facts, trouble: str | None, news: _News
+) -> list[Event]:
+    """What the UI should show and does not: commands and the clock change a store without any run."""
+    topics = (topic for topic in TOPICS if topic.reach >= Reach.STATUS)
+    evaluations = [checks.of_sensor(names, trouble), *checks.of_notices(names, facts, topics)]
+    events: list[Event] = [each for each in evaluations if _is_new(instance, each)]
+    if not facts.state.deliveries and not facts.state.withdrawn:
+        return events
+    if news.is_new("deliveries", sorted(facts.state.deliveries)):
+        events.append(dg.AssetObservation(names.key(INTAKE), metadata=metadata.of_deliveries(facts.state)))
+    spec, counts = rejected_spec(facts.store.catalog, names), metadata.of_rejections(facts.state)
+    latest = instance.get_latest_materialization_event(spec.key)
+    shown = latest.asset_materialization.metadata if latest and latest.asset_materialization else {}
+    if {name: entry.value for name, entry in shown.items()} != counts:
+        events.append(
+            dg.AssetMaterialization(spec.key, metadata=counts, tags=version_tags(spec, fingerprint(counts)))
+        )
+    return events
+
+
+def _is_new(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> bool:
+    record = instance.get_latest_asset_check_evaluation_record(evaluation.asset_check_key)
+    shown = record.evaluation if record and record.status.name != "PLANNED" else None
+    return shown is None or (shown.passed, shown.description) != (evaluation.passed, evaluation.description)
 
 
 def _has_live_run(instance: dg.DagsterInstance, names: Names, keys: Set[dg.AssetKey], now: datetime) -> bool:

@@ -1,1 +1,1 @@
-"""Thin Dagster adapters around the store."""
+"""Dagster resources: the store, the I/O manager over it, and BigQuery's client."""

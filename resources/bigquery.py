@@ -1,48 +1,22 @@
-"""The BigQuery I/O manager, on dagster-gcp's.
+"""The BigQuery resource of a deployment that brings none of its own."""
 
-The stock one deletes a day and then loads it, so a failed load loses the day. This one leaves the writing
-to the store, which replaces days in one statement.
-"""
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from collections.abc import Mapping, Sequence
-from datetime import date
-from typing import Any
+from dagster_gcp import BigQueryResource
+from google.cloud import bigquery
 
-import dagster as dg
-from dagster_gcp import BigQueryIOManager
-from upath import UPath
-
-from usage_platform.store import Store
-from usage_platform.store.bigquery.tables import BigQueryTables
-
-from .io_manager import TableIOManager
+from usage_platform.store.bigquery.connection import REST_EMULATOR, default_client
 
 
-class _DatasetIOManager(TableIOManager):
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
-        assert isinstance(store.tables, BigQueryTables)
-        self._dataset = store.tables.dataset
+class DefaultBigQueryResource(BigQueryResource):
+    """dagster-gcp's resource, which looks for no credentials while `BIGQUERY_EMULATOR_HOST` is set."""
 
-    def handle_output(self, context: dg.OutputContext, obj: Mapping[date, UPath] | None) -> None:
-        super().handle_output(context, obj)
-        context.add_output_metadata({"dagster/table_name": self._dataset.path(context.asset_key.path[-1])})
-
-
-def bigquery_io_manager(store: Store) -> BigQueryIOManager:
-    """It shares the store, and so the lock, with the assets' writer."""
-
-    class AtomicBigQueryIOManager(BigQueryIOManager):
-        """Replaces an asset's days in BigQuery atomically, and loads them as polars lazy frames."""
-
-        @staticmethod
-        def type_handlers() -> Sequence[Any]:
-            return []
-
-        def create_io_manager(self, context: dg.InitResourceContext) -> Any:
-            return _DatasetIOManager(store)
-
-    assert isinstance(store.tables, BigQueryTables)
-    return AtomicBigQueryIOManager(
-        project=store.tables.dataset.client.project, dataset=store.config.load.dataset_id
-    )
+    @contextmanager
+    def get_client(self) -> Iterator[bigquery.Client]:
+        if os.environ.get(REST_EMULATOR):
+            yield default_client(self.project, self.location)
+        else:
+            with super().get_client() as client:
+                yield client

@@ -1,84 +1,73 @@
-"""Dagster's SQLite event log, with its connections kept open.
+"""Dagster's SQLite event log: a quicker way to write to it, and the class that older homes name."""
 
-The stock one makes a new engine and connection for each statement, which costs a backfill of small
-days more than computing them. The files are the same, so either class can open them.
-"""
-
-import os
+import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 import sqlalchemy
-from dagster._core.storage.event_log import SqliteEventLogStorage
-from dagster._serdes import ConfigurableClassData
 
-_OPEN_SHARDS = 8
 _BUSY_SECONDS = 30
+_INDEX = "index"
 
 
-class EventLog(SqliteEventLogStorage):
-    def __init__(self, home: str, inst_data: ConfigurableClassData | None = None) -> None:
-        self._engines: dict[str, sqlalchemy.Engine] = {}
-        self._known: set[str] = set()
-        super().__init__(str(Path(home, "history", "runs")), inst_data)
+@contextmanager
+def reusing_connections(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Keeps the event log's connections open meanwhile, if it is SQLite. Any other is left alone.
 
-    @classmethod
-    def config_type(cls) -> dict[str, Any]:
-        return {"home": dg.StringSource}
+    Dagster makes a new engine for each statement, which costs a year of small days more than computing them.
+    """
+    storage: Any = instance.event_log_storage
+    if not hasattr(storage, "conn_string_for_shard"):
+        yield
+        return
+    connect_to_run = storage.run_connection
+    with ExitStack() as stack:
+        run, index = (_engine(storage.conn_string_for_shard(shard)) for shard in (run_id, _INDEX))
 
-    @classmethod
-    def from_config_value(
-        cls, inst_data: ConfigurableClassData | None, config_value: Mapping[str, Any]
-    ) -> "EventLog":
-        return cls(config_value["home"], inst_data)
+        def run_connection(run_id: str | None = None, own: str = run_id) -> AbstractContextManager[Any]:
+            return run.begin() if run_id == own else connect_to_run(run_id)
 
-    def store_event(self, event: dg.EventLogEntry) -> None:
-        super().store_event(event)
-        # The UI follows a run by watching this file, which writes to an open database do not touch.
-        os.utime(self.path_for_shard(event.run_id))
+        for name, hook in (("run_connection", run_connection), ("index_connection", index.begin)):
+            setattr(storage, name, hook)
+            stack.callback(vars(storage).pop, name, None)
+        stack.callback(run.dispose)
+        stack.callback(index.dispose)
+        yield
 
-    def has_table(self, table_name: str) -> bool:
-        if table_name not in self._known and super().has_table(table_name):
-            self._known.add(table_name)
-        return table_name in self._known
 
-    def wipe(self) -> None:
-        self._close()
-        super().wipe()
+def _engine(url: str) -> sqlalchemy.Engine:
+    engine = sqlalchemy.create_engine(url, connect_args={"timeout": _BUSY_SECONDS})
+    # With a write-ahead log this cannot corrupt; a power cut may lose the last few events.
+    sqlalchemy.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = NORMAL"))
+    return engine
 
-    def dispose(self) -> None:
-        super().dispose()
-        self._close()
 
-    def _has_asset_key_index_cols_on_connection(self, conn: sqlalchemy.Connection) -> bool:
-        if "asset key index" not in self._known and super()._has_asset_key_index_cols_on_connection(conn):
-            self._known.add("asset key index")
-        return "asset key index" in self._known
+def __getattr__(name: str) -> type:
+    """Gives `EventLog`, which the `dagster.yaml` of release 0.1.0 names. Making it takes a moment."""
+    if name != "EventLog":
+        raise AttributeError(name)
+    return _stock_event_log()
 
-    @contextmanager
-    def _connect(self, shard: str) -> Iterator[sqlalchemy.Connection]:
-        with self._db_lock:
-            # Put back last, so that the least recently used comes first.
-            self._engines[shard] = engine = self._engines.pop(shard, None) or self._open(shard)
-            if len(self._engines) > _OPEN_SHARDS:
-                self._engines.pop(next(iter(self._engines))).dispose()
-            with engine.begin() as connection:
-                yield connection
 
-    def _open(self, shard: str) -> sqlalchemy.Engine:
-        engine = sqlalchemy.create_engine(
-            self.conn_string_for_shard(shard), connect_args={"timeout": _BUSY_SECONDS}
-        )
-        # With a write-ahead log this cannot corrupt; a power cut may lose the last few events.
-        sqlalchemy.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = NORMAL"))
-        if shard not in self._initialized_dbs:
-            self._initdb(engine)
-            self._initialized_dbs.add(shard)
-        return engine
+@cache
+def _stock_event_log() -> type:
+    """Dagster's default event log, configured by `home` as that file has it."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "dagster.yaml").touch()
+        with dg.DagsterInstance.from_config(folder) as default:
+            stock: Any = type(default.event_log_storage)
 
-    def _close(self) -> None:
-        while self._engines:
-            self._engines.popitem()[1].dispose()
+    class EventLog(stock):  # type: ignore[misc]
+        @classmethod
+        def config_type(cls) -> dict[str, Any]:
+            return {"home": dg.StringSource}
+
+        @classmethod
+        def from_config_value(cls, inst_data: object, config_value: Mapping[str, str]) -> object:
+            return stock(str(Path(config_value["home"], "history", "runs")), inst_data)
+
+    return EventLog

@@ -59,13 +59,16 @@ def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -
     state, plan = before, make_plan(store, before)
     require_plausible_span(store.config, plan)
     if plan.has_work:
+        from usage_platform.definitions import build_definitions
         from usage_platform.orchestration import launch
 
         progress.planned(len(plan.stale))
+        definitions = build_definitions(store.config, prefix=None, on_day=progress.computed)
+        unreported: Receipt | None = receipt
         with launch.open_instance(store.config) as instance:
-            launch.record_intake(instance, store.config, state, receipt)
             while plan.has_work:
-                launch.build_stretch(instance, store.config, plan.next_stretch(), progress.computed)
+                launch.build_stretch(instance, definitions, unreported)
+                unreported = None
                 state = store.state.read()
                 plan = make_plan(store, state)
     built = [day for day in plan.fresh if state.days[day] != before.days.get(day)]

@@ -23,6 +23,8 @@ def defs() -> dg.Definitions:
         ins={"sessions": dg.AssetIn(SESSIONS)},
         partitions_def=usage.resolve_assets_def(SESSIONS).partitions_def,
         automation_condition=ON_ANY_DAY,
+        # Stores each day beside the tables, locally or in BigQuery.
+        io_manager_key="usage_platform_tables_io_manager",
     )
     def sessions_by_channel(sessions: pl.LazyFrame) -> pl.DataFrame:
         """A day's sessions and their revenue, by channel."""

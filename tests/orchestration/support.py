@@ -12,6 +12,7 @@ from usage_platform.definitions import build_definitions
 from usage_platform.tables import sessions
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_deployment"
+RANGE_TAGS = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -33,8 +34,7 @@ def launch(project, instance, assets=None, days=None, checks=None):
     job = definitions_of(project).resolve_implicit_global_asset_job_def()
     if assets is not None:
         job = job.get_subset(asset_selection=set(map(dg.AssetKey, assets)), asset_check_selection=checks)
-    ends = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
-    tags = dict(zip(ends, map(key_of, days), strict=True)) if days else {}
+    tags = dict(zip(RANGE_TAGS, map(key_of, days), strict=True)) if days else {}
     return job.execute_in_process(QUIET, instance=instance, tags=tags, raise_on_error=False)
 
 
@@ -43,11 +43,16 @@ class Daemon:
 
     def __init__(self, project, instance):
         self.project, self.instance, self.cursors = project, instance, {}
-        self.repository = definitions_of(project).get_repository_def()
+        definitions = definitions_of(project)
+        self.repository, self.resources = definitions.get_repository_def(), definitions.resources
 
     def tick(self, name="keep_up_to_date"):
         with dg.build_sensor_context(
-            self.instance, self.cursors.get(name), repository_def=self.repository, sensor_name=name
+            self.instance,
+            self.cursors.get(name),
+            repository_def=self.repository,
+            sensor_name=name,
+            resources=self.resources,
         ) as context:
             result = self.repository.get_sensor_def(name).evaluate_tick(context)
         self.cursors[name] = result.cursor

@@ -1,19 +1,26 @@
 """Runs as the UI and backfills launch them."""
 
+from pathlib import Path
+
 import dagster as dg
 import polars as pl
 import pytest
 
-from tests.orchestration.support import break_sessions, cause_of, key_of, latest_check, launch, rows_of
-from tests.support import Project, assert_same_tables, hit
-from usage_platform.config import Config
+from tests.orchestration.support import (
+    break_sessions,
+    cause_of,
+    definitions_of,
+    key_of,
+    latest_check,
+    launch,
+    rows_of,
+)
+from tests.support import Project, assert_same_tables, at, hit
 from usage_platform.deliveries.intake import take_in
 from usage_platform.pipeline.stretch import Stretch
 from usage_platform.store.parquet.tables import ParquetTables
-from usage_platform.tables.catalog import Catalog
 
 SECRET = "client-4711"
-GRAPH = [table.name for table in Catalog(Config()).assets]
 HITS = [hit(SECRET, 1, "23:50"), hit(SECRET, 2, "00:05"), hit("b", 2), hit("b", 3)]
 
 
@@ -82,19 +89,17 @@ def test_an_error_of_polars_does_not_quote_rows(project, instance, monkeypatch):
 def test_no_other_error_quotes_rows_either(project, instance, slack, monkeypatch, step):
     monkeypatch.setattr(*step, lambda *_: int(SECRET))
     take(project, *HITS)
-    result = launch(project, instance, list(GRAPH), days=(1, 1))
+    result = launch(project, instance, ["hits", "sessions"], days=(1, 1))
     assert "ValueError in <lambda> (test_launching.py, line" in cause_of(result)
     assert len(slack.messages) == 1
     assert SECRET not in all_logs(instance, result) + str(slack.messages)
 
 
-@pytest.mark.parametrize("is_built", [False, True])
-def test_checks_alone_publish_nothing(project, instance, is_built):
+def test_checks_alone_publish_nothing(project, instance):
     stitching = [{"key": "user_id", "max_clients": 1}]
     project.configure(load={"stitching": stitching})
     take(project, hit("a", ids={"user_id": SECRET}), hit("b", ids={"user_id": SECRET}))
-    if is_built:
-        project.run()
+    project.run()
     before = project.store.state.read()
     check = dg.AssetCheckKey(dg.AssetKey("profiles"), "ids_are_within_limits")
     result = launch(project, instance, [], checks={check})
@@ -109,3 +114,45 @@ def test_a_run_without_days_to_build_keeps_the_warnings(project, instance):
     assert launch(project, instance).success
     findings = latest_check(instance, "raw_hits", "volume_is_usual").metadata["findings"]
     assert rows_of(findings) == [{"day": key_of(8), "hits": 1, "usual": 100}]
+
+
+def cut_to_one_row(project, table, day):
+    (file,) = project.store.tables.files(table)[at(day).date()]
+    pl.read_parquet(file).head(1).write_parquet(file)
+    return Path(file)
+
+
+def test_checks_alone_judge_what_is_stored_until_that_day_is_written(project, instance):
+    project.run(*HITS, hit("c", 1), hit("c", 4))
+    checks = {spec.key for spec in definitions_of(project).resolve_assets_def("hits").check_specs}
+    assert launch(project, instance, [], checks=checks).success
+    cut_to_one_row(project, "sessions", 1)
+    cut_to_one_row(project, "hits", 2)
+    cut_to_one_row(project, "clients_daily", 1).write_bytes(b"no Parquet")
+    (file,) = project.store.tables.files("clients_last_seen")[at(2).date()]
+    pl.read_parquet(file).with_columns(client_id=pl.lit(SECRET)).write_parquet(file)
+
+    result = launch(project, instance, [], checks=checks)
+
+    def failed():
+        results = {key: latest_check(instance, key.asset_key.path[-1], key.name) for key in checks}
+        return {
+            (key.asset_key.path[-1], key.name): each.metadata["damaged days"].data
+            for key, each in results.items()
+            if "damaged days" in each.metadata
+        }
+
+    damage = {
+        ("sessions", "schema"): [key_of(1)],
+        ("hits", "schema"): [key_of(2)],
+        ("hits", "rows_are_conserved"): [key_of(2)],
+        ("clients_daily", "schema"): [key_of(1)],
+        ("clients_last_seen", "schema"): [key_of(2)],
+        ("clients_last_seen", "dau_matches_clients_daily"): [key_of(1)],
+    }
+    assert (result.success, failed()) == (False, damage)
+    assert SECRET not in all_logs(instance, result)
+    assert launch(project, instance, ["sessions"], days=(1, 1)).success
+    assert failed() == {check: days for check, days in damage.items() if days == [key_of(2)]}
+    assert launch(project, instance, ["sessions"], days=(2, 2)).success
+    assert failed() == {}

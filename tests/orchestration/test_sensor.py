@@ -1,7 +1,6 @@
 import threading
 import time
 from datetime import timedelta
-from types import SimpleNamespace
 
 import dagster as dg
 import pytest
@@ -12,7 +11,7 @@ from tests.support import hit
 from usage_platform.orchestration import sensing
 from usage_platform.orchestration.names import HEARTBEAT_TAG
 from usage_platform.pipeline import plan
-from usage_platform.resources import writer
+from usage_platform.resources import store as resource
 
 
 @pytest.fixture
@@ -106,15 +105,15 @@ def test_the_heartbeat_outlives_an_outage_of_dagsters_storage(project, instance,
         beats.release()
         raise OperationalError("UPDATE runs", None, OSError("database is locked"))
 
-    monkeypatch.setattr(writer, "HEARTBEAT_SECONDS", 0.001)
+    monkeypatch.setattr(resource, "HEARTBEAT_SECONDS", 0.001)
     monkeypatch.setattr(instance, "add_run_tags", refuse)
-    with writer._heartbeat(SimpleNamespace(instance=instance, run=dg.DagsterRun("update"))):
+    with resource.heartbeat(instance, dg.DagsterRun("update")):
         assert all(beats.acquire(timeout=10) for _ in range(2))
 
 
 @pytest.mark.slow
 def test_a_run_that_waits_for_the_lock_shows_signs_of_life(project, tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(resource, "HEARTBEAT_SECONDS", 0.05)
     settle(project.deliver(hit("a")))
     with dg.DagsterInstance.local_temp(str(tmp_path), {"telemetry": {"enabled": False}}) as instance:
         job = Daemon(project, instance).repository.get_job("update")
@@ -145,10 +144,14 @@ def test_warnings_are_reported_once_without_a_run(project, daemon, instance):
 
 def test_it_follows_edits_and_reports_a_broken_file_once(project, daemon, slack):
     (project.folder / "usage.yaml").write_text("timezon: UTC\n")
-    assert all("timezon" in daemon.tick().skip_message for _ in range(2))
+    for _ in range(2):
+        with pytest.raises(dg.Failure, match="timezon"):
+            daemon.tick()
+    assert not latest_check(daemon.instance, "intake", "runs_can_start").passed
     assert ["timezon" in message["all text"] for message in slack.messages] == [True]
     file = settle(project.deliver(hit("a")))
     project.configure(source={"path": "elsewhere"})
     assert not daemon.tick().run_requests
+    assert latest_check(daemon.instance, "intake", "runs_can_start").passed
     file.parent.rename(project.folder / "elsewhere")
     assert daemon.tick().run_requests

@@ -84,7 +84,6 @@ def test_the_wikipedia_readers_give_the_same_tables(remote, local, wire):
 
 def test_the_sensor_asks_for_a_run_and_a_backfill_feeds_a_downstream_asset(remote):
     import dagster as dg
-    from dagster_gcp import BigQueryIOManager
 
     from usage_platform.definitions import build_definitions
     from usage_platform.deliveries.intake import take_in
@@ -93,7 +92,6 @@ def test_the_sensor_asks_for_a_run_and_a_backfill_feeds_a_downstream_asset(remot
     project.deliver(*people(first))
     take_in(project.store, print)
     ours = build_definitions(project.config, prefix=None)
-    assert any(isinstance(resource, BigQueryIOManager) for resource in ours.resources.values())
     seen = []
 
     @dg.asset(
@@ -110,7 +108,7 @@ def test_the_sensor_asks_for_a_run_and_a_backfill_feeds_a_downstream_asset(remot
     (sensor,) = (each for each in ours.sensors if type(each) is dg.SensorDefinition)
 
     def requests():
-        with dg.build_sensor_context(instance, definitions=definitions) as context:
+        with dg.build_sensor_context(instance, definitions=definitions, resources=ours.resources) as context:
             return sensor.evaluate_tick(context).run_requests
 
     assert len(requests()) == 1

@@ -10,6 +10,9 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+"""
+# Release 0.1.0 added this. It still works, but makes every process start more slowly.
+_FORMER_EVENT_LOG = """\
 event_log_storage:
   module: usage_platform.resources.event_log
   class: EventLog
@@ -23,9 +26,10 @@ def dagster_home(config: Config) -> Path:
     if own := os.environ.get("DAGSTER_HOME"):
         return Path(own)
     home = config.directory / ".dagster"
-    if not (home / "dagster.yaml").exists():
+    file = home / "dagster.yaml"
+    if not file.exists() or file.read_text() == _SETTINGS + _FORMER_EVENT_LOG:
         home.mkdir(exist_ok=True)
         draft = home / f"dagster.{os.getpid()}.new"
         draft.write_text(_SETTINGS)
-        draft.replace(home / "dagster.yaml")
+        draft.replace(file)
     return home

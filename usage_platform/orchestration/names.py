@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
-# On a run: build the next stale days, whatever partitions the run names.
-CATCH_UP_TAG = "usage_platform/catch_up"
+# The asset of the archive, which is no table.
+INTAKE = "intake"
+# On the runs of the job and of the commands. Another code location may have a job of the same name.
+JOB_TAG = "usage_platform/job"
 # On a run of the sensor: the fingerprints of its work and settings, and the run that it retries.
 WORK_TAG = "usage_platform/work"
 SETTINGS_TAG = "usage_platform/settings"
@@ -42,5 +44,5 @@ class Names:
         return self.of("take_in")
 
     @property
-    def writer(self) -> str:
+    def store(self) -> str:
         return self.of("store_writer")

@@ -51,6 +51,7 @@ class Attempt:
 class Decision:
     should_run: bool
     why: str
+    # The last run left this work undone.
     is_retry: bool = False
 
 
@@ -69,6 +70,8 @@ def find_work(store: Store, state: State, plan: Plan, now: datetime, settle_seco
     reasons = {
         f"take in new deliveries ({len(ready):,})": ready,
         f"build {describe_days(plan.stale) if plan.stale else ''}": plan.stale,
+        f"build {', '.join(plan.outdated)}": plan.outdated,
+        f"drop {', '.join(plan.retired)}": plan.retired,
         "drop days that no longer belong": plan.surplus,
         "move old hits to hits_longterm": plan.age_before,
         "finish a forget": state.is_erasing,
@@ -80,8 +83,10 @@ def find_work(store: Store, state: State, plan: Plan, now: datetime, settle_seco
     inputs = [(day, plan.inputs.get(day)) for day in plan.stale]
     return Work(
         reasons=[reason for reason, applies in reasons.items() if applies],
-        key=fingerprint(versions, inputs, plan.surplus, plan.age_before, state.is_erasing),
-        settings=fingerprint(store.config.model_dump()),
+        key=fingerprint(
+            versions, inputs, plan.outdated, plan.retired, plan.surplus, plan.age_before, state.is_erasing
+        ),
+        settings=fingerprint(store.config.model_dump(), store.catalog.user_tables),
         unsettled=len(arrivals) - len(ready),
     )
 
@@ -102,7 +107,9 @@ def decide(work: Work, attempts: Sequence[Attempt], is_busy: bool, now: datetime
         due = in_vain[0].ended + min(FIRST_PAUSE * 2 ** (len(in_vain) - 1), LONGEST_PAUSE)
         if now < due:
             return Decision(
-                False, f"The last run left its work undone. Trying again at {due:%Y-%m-%d %H:%M:%S %Z}."
+                False,
+                f"The last run left its work undone. Trying again at {due:%Y-%m-%d %H:%M:%S %Z}.",
+                is_retry=True,
             )
     return Decision(True, f"To do: {'; '.join(work.reasons)}.", is_retry=bool(in_vain))
 
@@ -125,5 +132,5 @@ class _Locked(Exception):
 
 
 def _was_in_vain(attempt: Attempt, work: Work) -> bool:
-    """So was a success that changed nothing. Edited settings may be the mend, and start afresh."""
+    """Whether it failed, or succeeded and left the same work. Edited settings start afresh."""
     return attempt.settings in (None, work.settings) and (not attempt.succeeded or attempt.work == work.key)

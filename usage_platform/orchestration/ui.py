@@ -56,7 +56,7 @@ def serve(config: Config, port: int, on_ready: Callable[[str], None], notify: Ca
     with _only_ui(home), suppress(KeyboardInterrupt), _Dagster(config, home, port) as dagster:
         while not _ask(port, "{ version }", seconds=5):
             dagster.watch(0.5)
-        on_ready(f"http://{HOST}:{port}")
+        on_ready(f"http://{HOST}:{port}{_graph_page(config)}")
         trouble, checked = None, time.monotonic()
         while True:
             dagster.watch(_WATCH_SECONDS[config.store.type])
@@ -138,10 +138,18 @@ class _Dagster:
 
 
 def _what_definitions_follow(config: Config) -> object:
-    """The settings and the days that are partitions."""
+    """The settings, the code of the user's tables, and the days that are partitions."""
     store = open_store(config)
     plan = make_plan(store, store.state.read())
-    return config, plan.first_day, plan.days
+    return config, store.catalog.user_tables, plan.first_day, plan.days
+
+
+def _graph_page(config: Config) -> str:
+    """The path of the asset graph, with every group expanded."""
+    groups = dict.fromkeys(
+        table.group for table in open_store(config).catalog.tables.values() if not table.is_internal
+    )
+    return "/asset-groups?expanded=" + ",".join(f"__repository__@{_LOCATION}:{group}" for group in groups)
 
 
 def _require_free(port: int) -> None:
