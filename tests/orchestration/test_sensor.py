@@ -155,3 +155,13 @@ def test_it_follows_edits_and_reports_a_broken_file_once(project, daemon, slack)
     assert latest_check(daemon.instance, "intake", "runs_can_start").passed
     file.parent.rename(project.folder / "elsewhere")
     assert daemon.tick().run_requests
+
+
+def test_a_source_that_is_gone_warns_until_it_is_back(project, daemon, instance):
+    project.run(hit("a"))
+    (project.folder / "inbox").rename(project.folder / "unmounted")
+    daemon.tick()
+    assert "inbox does not exist" in latest_check(instance, "intake", "sources_exist").description
+    (project.folder / "unmounted").rename(project.folder / "inbox")
+    daemon.tick()
+    assert latest_check(instance, "intake", "sources_exist").passed

@@ -4,6 +4,7 @@ To add a notice, write a function under `@_topic`. Its name and docstring become
 and the sensor call it often, so it reads only the state. Its texts reach Dagster, and hold no person's id.
 """
 
+import glob
 import inspect
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -120,6 +121,25 @@ def sources_have_delivered(facts: Facts) -> Iterator[Notice]:
     if not facts.state.deliveries:
         places = ", ".join(source.table or source.path or "" for source in facts.config.sources)
         yield Notice(f"No hits yet. Put files in {places}, or name them: usage-platform run FILE")
+
+
+@_topic("intake", Reach.STATUS)
+def sources_exist(facts: Facts) -> Iterator[Notice]:
+    """The folder of every local source is there. A missing one would look like one without new files."""
+    # Whoever names files to `run` needs no inbox.
+    is_used = "sources" in facts.config.model_fields_set or any(
+        n.startswith("inbox/") for n in facts.state.files
+    )
+    for source in facts.config.sources if is_used and facts.state.deliveries else ():
+        if source.path and "://" not in source.path:
+            path = Path(source.path)
+            fixed = next(
+                each for each in (path, *path.parents) if each.exists() or not glob.has_magic(str(each))
+            )
+            if not fixed.exists():
+                yield Notice(
+                    f"{fixed} does not exist, so no hits come from it. Mount it, or correct source.path."
+                )
 
 
 @_topic("intake", Reach.STATUS)
