@@ -33,6 +33,9 @@ class Outcome:
     # Both as the run left them.
     state: State
     plan: Plan
+    # The user's tables that were built alone, being new or changed, and those deleted as no longer declared.
+    tables_built: Sequence[str] = ()
+    tables_deleted: Sequence[str] = ()
 
 
 def run(config: Config | None = None, paths: Sequence[str] = (), progress: Progress | None = None) -> Outcome:
@@ -58,6 +61,7 @@ def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -
     receipt, before = receipt or Receipt(), store.state.read()
     state, plan = before, make_plan(store, before)
     require_plausible_span(store.config, plan)
+    outdated, retired = list(plan.outdated), plan.retired
     if plan.has_work:
         from usage_platform.definitions import build_definitions
         from usage_platform.orchestration import launch
@@ -71,5 +75,6 @@ def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -
                 unreported = None
                 state = store.state.read()
                 plan = make_plan(store, state)
-    built = [day for day in plan.fresh if state.days[day] != before.days.get(day)]
-    return Outcome(receipt, built, state, plan)
+    runs_before = {day: record.run_id for day, record in before.days.items()}
+    built = [day for day in plan.fresh if runs_before.get(day) != state.days[day].run_id]
+    return Outcome(receipt, built, state, plan, outdated, retired)

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from usage_platform.cli import active_users, correct, demo, init, query, report, retention, run, ui
+from usage_platform.cli import active_users, correct, demo, init, query, report, retention, run, settings, ui
 from usage_platform.cli.terminal import say
 from usage_platform.cli.tuning import tune_process
 from usage_platform.core.errors import UsagePlatformError
@@ -19,9 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.callback()(settings.options)
 for command in (
     demo.demo,
     init.init,
+    settings.validate,
+    settings.schema,
     run.run,
     ui.ui,
     run.status,

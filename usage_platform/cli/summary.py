@@ -24,8 +24,12 @@ def of_run(outcome: Outcome) -> Iterator[str]:
     if built:
         sessions = sum(outcome.state.days[day].rows["sessions"] for day in built)
         yield f"Built {describe_days(built)}, with {count(sessions, 'session')}."
-    else:
+    elif not outcome.tables_built:
         yield "No day needed building."
+    if outcome.tables_built:
+        yield f"Built from the stored tables, as new or changed: {', '.join(outcome.tables_built)}."
+    if outcome.tables_deleted:
+        yield f"Deleted, as no longer in `tables`: {', '.join(outcome.tables_deleted)}."
     if outcome.state.deliveries:
         yield from of_rows(outcome.state, outcome.plan)
 

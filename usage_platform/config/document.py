@@ -1,5 +1,6 @@
 """Reads YAML into plain data in which every scalar is the text that was typed, and remembers the lines."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ _SQL_PLACES = (
     ("clients", "metrics"),
     ("sessions", "metrics"),
 )
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _HIDDEN_SPACE = re.compile("(^-?|:)[\xa0\u200b]|[\xa0\u200b]$")
 _NO_BREAK_SPACE = "there is a no-break or zero-width space, as in text from a web page. Type a plain space."
@@ -110,7 +112,21 @@ def _text(node: yaml.ScalarNode, place: Place, document: Document) -> str:
         raise document.error(place, "an escape here is no character. Type the character itself.")
     if node.style is None and re.fullmatch("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]", node.value):
         raise document.error(place, f"{node.value} is in typographic quotes. Use straight ones (').")
-    return str(node.value)
+    return _with_variables(node.value, place, document)
+
+
+def _with_variables(text: str, place: Place, document: Document) -> str:
+    """Puts in each `${NAME}` from the environment, as plain text, and `${` for each `$${`."""
+
+    def value_of(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return "${"
+        if not os.environ.get(found[1]):
+            mend = "Set it. For a literal `${`, write `$${`."
+            raise document.error(place, f"the environment variable {found[1]} is unset or empty. {mend}")
+        return os.environ[found[1]]
+
+    return _VARIABLE.sub(value_of, text)
 
 
 def _check_folding(node: yaml.ScalarNode, place: Place, document: Document) -> None:

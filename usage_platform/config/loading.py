@@ -14,7 +14,7 @@ from usage_platform.config.models import Config
 from usage_platform.core.names import nearest, unknown
 
 DEFAULT_FILE = "usage.yaml"
-_SET_BY_LOADING = ("file", "directory")
+SET_BY_LOADING = ("file", "directory")
 _NEEDS = {
     "string_type": "one value. If it starts with `[` or `{` or holds `: `, put it in 'single quotes'",
     "tuple_type": "a list, such as [a, b], or one `- ` line for each entry",
@@ -56,7 +56,7 @@ def _as_typed(value: object) -> object:
 def _build(settings: object, directory: Path, document: Document) -> Config:
     if not isinstance(settings, dict):
         raise document.error((), "settings are `key: value` lines, such as `timezone: UTC`.")
-    for key in _SET_BY_LOADING:
+    for key in SET_BY_LOADING:
         if key in settings:
             raise document.error((key,), _unknown_key((key,)))
     try:
@@ -127,7 +127,7 @@ def _unknown_key(place: Place) -> str:
 
 def _places(model: type[BaseModel], section: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     for name, info in model.model_fields.items():
-        if section or name not in _SET_BY_LOADING:
+        if section or name not in SET_BY_LOADING:
             yield (place := (*section, info.alias or name))
             for inner in _sections_in(info.annotation):
                 yield from _places(inner, place)

@@ -38,7 +38,7 @@ def new_records(
             source_settings=sorted({source_settings(state.deliveries[key].source) for key in deliveries}),
             usage=_usage_fingerprints(config),
             dimensions=list(dimension_marks(config).values()),
-            metrics=_metric_types(config),
+            column_types=column_types(config),
             new_fields=sorted(fields[day] - known),
             rows={},
             counts={},
@@ -134,11 +134,9 @@ def dimension_marks(config: Config) -> dict[str, str]:
 
 def require_same_types(config: Config, state: State, start: date) -> None:
     """Refuses to give a column a type that it does not have on the days before `start`."""
-    todays = _column_types(_metric_types(config), list(dimension_marks(config).values()))
+    todays = column_types(config)
     for day, record in sorted(state.days.items()):
-        if day >= start or not (todays and (record.metrics or record.dimensions)):
-            continue
-        for column, kind in _column_types(record.metrics, record.dimensions).items():
+        for column, kind in record.column_types.items() if day < start else ():
             if todays.get(column, kind) != kind:
                 raise ConfigError(
                     f"The column `{column.partition('.')[2]}` is {kind} in the tables from {day} on, and "
@@ -147,15 +145,14 @@ def require_same_types(config: Config, state: State, start: date) -> None:
                 )
 
 
-def _column_types(metrics: Mapping[str, str], dimensions: list[str]) -> dict[str, str]:
-    columns = (dimension_column(mark.partition("=")[0]) for mark in dimensions)
-    return {f"{section}.{name}": "STRING" for name in columns for section in ("sessions", "clients")} | {
-        **metrics
+def column_types(config: Config) -> dict[str, str]:
+    """The SQL type of each column that `dimensions` and `metrics` add."""
+    texts = {
+        f"{section}.{name}": "STRING"
+        for name in dimension_marks(config)
+        for section in ("sessions", "clients")
     }
-
-
-def _metric_types(config: Config) -> dict[str, str]:
-    return {
+    return texts | {
         f"{section}.{name}": rules.metric(sql, config.timezone).result.kind
         for section, metrics in (("sessions", config.sessions.metrics), ("clients", config.clients.metrics))
         for name, sql in metrics.items()

@@ -165,6 +165,9 @@ class Staging:
                 if (rows := self._written.rows.get((table.name, day))) is None:
                     continue
                 record.rows[table.name] = rows
+                if table.revise and day not in self._fields:
+                    # The day before the pass is written anew, with today's columns.
+                    record.column_types |= records.column_types(catalog.config)
                 if table.name in catalog.user_tables:
                     record.fingerprints[table.name] = catalog.fingerprint(table.name, record.fingerprints)
             if day in self._fields:

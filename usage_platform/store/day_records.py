@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, model_validator
 
+from usage_platform.core.names import dimension_column
+
 
 class DayRecord(BaseModel):
     run_id: str
@@ -16,8 +18,8 @@ class DayRecord(BaseModel):
     usage: dict[str, str]
     # The entries of `clients.dimensions`: a hit field, or `<name>=<fingerprint>`.
     dimensions: list[str] = []
-    # The SQL type of each metric, by `sessions.<name>` or `clients.<name>`.
-    metrics: dict[str, str] = {}
+    # The SQL type of each metric and dimension in its files, by `sessions.<name>` or `clients.<name>`.
+    column_types: dict[str, str] = {}
     # The `ids.*` and `properties.*` that its hits are the first to have. None where that was not recorded.
     new_fields: list[str] | None = None
     # Rows by table. It lacks the tables that did not exist when it was built.
@@ -40,4 +42,7 @@ class DayRecord(BaseModel):
 def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had one fingerprint of the settings for all tables, and every table was at version 1."""
     fingerprints = dict.fromkeys(record["rows"], f"1-{record['settings']}")
-    return {key: value for key, value in record.items() if key != "settings"} | {"fingerprints": fingerprints}
+    columns = map(dimension_column, record.get("dimensions", ()))
+    types = {f"{section}.{name}": "STRING" for name in columns for section in ("sessions", "clients")}
+    kept = {key: value for key, value in record.items() if key != "settings"}
+    return kept | {"fingerprints": fingerprints, "column_types": types}

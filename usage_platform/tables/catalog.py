@@ -127,7 +127,11 @@ class Catalog:
             asset = step.shown_as or (step.name if isinstance(step, Table) else None)
             return None if asset == name else asset
 
-        nearest = set(map(shown, _lineage(self[name], lambda step: [] if shown(step) else self.inputs(step))))
+        def above(step: Step[Any]) -> list[Step[Any]]:
+            earlier = [self[table] for table in step.looks_back if not self[table].is_internal]
+            return [] if shown(step) else [*self.reads(step), *earlier]
+
+        nearest = set(map(shown, _lineage(self[name], above)))
         return [table.name for table in self.assets[: self.assets.index(self[name])] if table.name in nearest]
 
     def fingerprint(self, name: str, built: Mapping[str, str] | None = None) -> str:
