@@ -11,6 +11,7 @@ from distributed import Client
 
 from tests.core.checks import assert_like_reference
 from tests.core.scenarios import draw_hits, draw_settings
+from tests.core.test_user_tables import EXAMPLE, assert_follow_from_their_parents
 from tests.slow.test_real_runs import finish
 from tests.support import Project, assert_same_tables
 
@@ -83,7 +84,7 @@ def test_shards_change_between_days_and_a_worker_is_killed(tmp_path, start, clus
 
 def test_without_an_address_a_cluster_is_started_on_loopback(tmp_path, start):
     settings, _, hits, local = scenario(tmp_path, 3)
-    project = Project(tmp_path / "dask", **settings, engine={"type": "dask", "shards": 2})
+    project = Project(tmp_path / "dask", **settings, tables=[str(EXAMPLE)], engine={"type": "dask", "shards": 2})
     project.deliver(*hits)
     run = start("usage_platform", "run", cwd=project.folder)
     wait_until(lambda: run.poll() is not None or any(project.folder.glob("*/staging/*/hits/*")))
@@ -91,3 +92,4 @@ def test_without_an_address_a_cluster_is_started_on_loopback(tmp_path, start):
     code, errors = finish(run)
     assert code == 0, errors
     assert_same_tables(project, local)
+    assert_follow_from_their_parents(project)

@@ -14,7 +14,7 @@ import time
 import pytest
 
 from tests.core.checks import day
-from tests.core.failures import STORED, assert_mended, assert_whole_days, copy_of, in_view
+from tests.core.failures import assert_mended, assert_whole_days, copy_of, in_view
 from tests.support import Project, hit
 
 pytestmark = pytest.mark.slow
@@ -74,7 +74,7 @@ def test_a_run_killed_while_it_writes(tmp_path, start):
         shutil.rmtree(warehouse)
         shutil.copytree(original.folder / "warehouse", warehouse)
         project.configure(**SETTINGS, engine={"shards": rng.choice([1, 2])})
-        table, number = rng.choice(STORED).removesuffix("_all"), rng.randint(4, 6)
+        table, number = rng.choice(project.store.tables.stored).removesuffix("_all"), rng.randint(4, 6)
         published = (f"{table}/{day(number)}", 1)
         pattern, count = rng.choice(
             [("archive/*", 2), (f"staging/*/hits/{day(number)}", 1), *[published] * 3]
