@@ -130,7 +130,7 @@ def _with_variables(text: str, place: Place, document: Document) -> str:
 
 
 def _check_folding(node: yaml.ScalarNode, place: Place, document: Document) -> None:
-    """YAML joins the lines of a value with spaces, which can hide a slip."""
+    """Refuses the slips that YAML would hide by joining a value's lines with spaces."""
     is_sql = place[:2] in _SQL_PLACES or place[-1:] == ("sql",)
     if is_sql and re.search(r"(^|\s)(--|#)", node.value):
         message = "YAML joins these lines, so the comment would hide all that follows it. Start with `|`."

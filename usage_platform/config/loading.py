@@ -8,7 +8,7 @@ from typing import get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from usage_platform.config.checks import check
+from usage_platform.config.consistency import check
 from usage_platform.config.document import Document, Place, read_yaml
 from usage_platform.config.models import Config
 from usage_platform.core.names import nearest, unknown

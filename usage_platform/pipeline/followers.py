@@ -24,7 +24,7 @@ def run_days(
     mapper: Mapper,
     on_day: Callable[[DayResults], None],
 ) -> Written:
-    """`files` holds all that the days take, but for the table's own days among them."""
+    """Checks and stages the table's days. `files` holds all that they take, but for those days."""
     written, is_sharded = Written(), context.catalog[name].per_client
     for start in range(0, len(days), _DAYS_PER_TASK):
         known = files | {name: files.get(name, {}) | written.files.get(name, {})}

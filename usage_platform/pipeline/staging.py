@@ -34,7 +34,7 @@ class Staged:
 
 
 class Staging:
-    """Inside `shards.connect`, call `run_pass` if there are days to build, and then `finish`."""
+    """Stages one build. Call `run_pass` if there are days to build, and then `finish`."""
 
     def __init__(self, store: Store, state: State, plan: Plan, run_id: str, mapper: shards.Mapper) -> None:
         self._store, self._state, self._plan, self._mapper = store, state, plan, mapper
@@ -50,7 +50,7 @@ class Staging:
         self._counts: dict[date, Counter[str]] = defaultdict(Counter)
 
     def run_pass(self, days: Sequence[date], on_day: Callable[[date], None]) -> None:
-        """`days` are consecutive, and every day before them is fresh."""
+        """Runs the day's pass over consecutive days. Every day before them must be fresh."""
         config, catalog = self._store.config, self._catalog
         records.require_same_types(config, self._state, days[0])
         usage_since = records.usage_since(config, self._state, days[0])

@@ -19,7 +19,7 @@ _LEAST_USUAL_HITS = 100
 
 @dataclass(frozen=True)
 class Ledger:
-    """`taken_in` is the sum of the rest."""
+    """Where the delivered rows are. `taken_in` is the sum of the rest."""
 
     taken_in: int
     hits: int

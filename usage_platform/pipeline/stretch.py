@@ -12,7 +12,7 @@ from usage_platform.store.tables import Transfer
 
 
 class Stretch:
-    """Call `stage`, and then `publish`.
+    """The consecutive days that one run builds. Call `stage`, and then `publish`.
 
     Days are marked stale before any is published and recorded after all are, so the next run
     repairs a crash at any point.

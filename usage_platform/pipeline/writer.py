@@ -17,7 +17,7 @@ _AUDIT_ROWS = 50_000
 
 
 class BackgroundWriter:
-    """Leaving the `with` block waits until everything is checked and written."""
+    """Checks and writes on one thread. Leaving the `with` block waits until all is done."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)

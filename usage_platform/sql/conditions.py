@@ -44,7 +44,7 @@ def compile_text(sql: str, columns: Mapping[str, pl.DataType], timezone: str) ->
 
 def compile_metric(sql: str, columns: Mapping[str, pl.DataType], timezone: str) -> Metric:
     """An expression of aggregates over hits."""
-    from usage_platform.sql.metrics import MetricTranslator
+    from usage_platform.sql.aggregates import MetricTranslator
     from usage_platform.sql.parsing import parse_condition
 
     translator = MetricTranslator(columns, True, timezone)

@@ -99,7 +99,7 @@ def _mend_times(node: exp.Expr) -> None:
 
 
 def _mend_zones(node: exp.Expr) -> None:
-    """sqlglot drops some functions' time zone, and makes others give a time without one."""
+    """Restores the time zones that sqlglot drops from some functions' arguments and results."""
     zone = node.args.get("zone")
     has_offset = bool(re.search("%E?[zZ]", node.text("format")))
     if (isinstance(node, exp.TimeToStr) and has_offset) or (isinstance(node, exp.String) and zone):
@@ -125,7 +125,7 @@ def _at_zone(node: exp.Expr, zone: exp.Expr) -> None:
 
 
 def _extract(part: exp.Expr, moment: exp.Expr) -> exp.Expr:
-    """DuckDB's weeks are ISO weeks, and its fractions of a second include the seconds."""
+    """BigQuery's EXTRACT. DuckDB's weeks are ISO weeks, and its fractions include the seconds."""
     name = part.name.upper()
     if name == "WEEK" or (isinstance(part, exp.WeekStart) and name in _WEEKDAYS):
         return _call(
@@ -172,7 +172,7 @@ def _mend_syntax(node: exp.Expr) -> None:
 
 
 def _keep_date(node: exp.Expr) -> None:
-    """DuckDB turns a date into a timestamp when it adds to it or truncates it."""
+    """Casts back a date that DuckDB turns into a timestamp when it adds to it or truncates it."""
     if node.this.is_string:
         _cast(node.this, "DATE")
     node.replace(_call("cast_to_type", node.copy(), node.this))

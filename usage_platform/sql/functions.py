@@ -158,7 +158,7 @@ def _extreme(pick: Callable[..., pl.Expr]) -> Callable[[Call], Result]:
 
 
 def _remainder(left: pl.Expr, right: pl.Expr) -> pl.Expr:
-    """SQL's remainder has the sign of the left side, polars' that of the right."""
+    """SQL's MOD, which has the sign of the left side where polars' has that of the right."""
     return left.abs() % right.abs() * left.sign()
 
 

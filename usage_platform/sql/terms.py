@@ -170,7 +170,7 @@ def matches_any(text: pl.Expr, patterns: Sequence[str]) -> pl.Expr:
 
 
 def _unpadded(pattern: str) -> str:
-    """`.*word.*` finds the same values as `word`, several times more slowly."""
+    """Shortens `.*word.*` to `word`, which finds the same values several times faster."""
     padded = re.fullmatch(r"(?:\.\*)?([\w /:=&-]+)(?:\.\*)?", pattern)
     return padded[1] if padded else pattern
 

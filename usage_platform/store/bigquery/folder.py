@@ -40,7 +40,7 @@ def mirrored_days(table: str, catalog: Catalog) -> int:
 
 
 class Mirror:
-    """`mirror/<table>/<day>/`. Only for the holder of the lock."""
+    """Keeps days as `mirror/<table>/<day>/`. Only for the holder of the lock."""
 
     def __init__(self, root: UPath) -> None:
         self._folder = root / "mirror"

@@ -25,7 +25,10 @@ _GROUPS = {"ids": "Other ids, by key.", "properties": "Every other column of the
 
 
 def fields_of(columns: Dtypes, descriptions: Mapping[str, str], within: str = "") -> list[SchemaField]:
-    """No field is REQUIRED: polars writes every column as optional, and pandera has checked for nulls."""
+    """The columns as BigQuery's nested fields.
+
+    None is REQUIRED: polars writes every column as optional, and pandera has checked for nulls.
+    """
     groups: dict[str, dict[str, pl.DataType]] = {}
     for name, dtype in columns.items():
         head, _, rest = name.partition(".")
@@ -74,7 +77,7 @@ def widened(fields: Sequence[SchemaField], wanted: Sequence[SchemaField]) -> lis
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
-    """Without Google's type annotations, and with BIGNUMERIC as text: polars has neither."""
+    """Drops Google's type annotations, and makes BIGNUMERIC text: polars has neither."""
     return pa.schema(map(_plain, schema))
 
 

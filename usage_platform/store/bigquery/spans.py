@@ -25,7 +25,7 @@ class Span:
 
     @property
     def parameters(self) -> dict[str, date]:
-        """`since` and `until` hold these days in any time zone, since a store's zone can change."""
+        """The span as query parameters. `since` and `until` hold it in any zone, as a store's can change."""
         return {
             "first": self.first,
             "last": self.last,
@@ -34,7 +34,7 @@ class Span:
         }
 
     def restriction(self, table: Table) -> str:
-        """`within`, with literals in place of the parameters."""
+        """The condition of `within`, with literals in place of the parameters."""
         condition = within(table)
         for name, value in self.parameters.items():
             condition = condition.replace(f"@{name}", literal(value))
@@ -87,7 +87,7 @@ def within(table: Table, alias: str = "") -> str:
 
 
 def replace(table: Table, staging: Table, twin: Table | None) -> str:
-    """With `twin`, the span also leaves that table, which takes a transaction."""
+    """The SQL that puts staged rows in place of a span's. With `twin`, the span also leaves that table."""
     if twin is not None:
         return atomically([delete(table), delete(twin), copy(staging, table)])
     return (
@@ -108,7 +108,7 @@ def copy(source: Table, target: Table) -> str:
 
 
 def atomically(statements: Sequence[str]) -> str:
-    """BigQuery rolls a transaction back when its script fails."""
+    """Joins statements in a transaction, which BigQuery rolls back when its script fails."""
     if len(statements) == 1:
         return statements[0]
     return ";\n".join(["BEGIN TRANSACTION", *statements, "COMMIT TRANSACTION"])

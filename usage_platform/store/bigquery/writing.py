@@ -24,7 +24,7 @@ def columns_in(files: Sequence[str]) -> pl.Schema:
 
 
 def check_days(table: bigquery.Table, files: Mapping[date, Sequence[str]]) -> None:
-    """No later publish would delete a row that lies outside its day, and BigQuery has no null elements."""
+    """Refuses a row outside its day, which no later publish would delete, and a null in a list."""
     for day, parts in files.items():
         if not parts:
             continue
