@@ -34,6 +34,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python .ci/check_imports.py
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.compare $(CASES)

@@ -37,4 +37,6 @@ if __name__ == "__main__":
         sys.path.insert(0, folder)
         # import-linter puts the working directory first on the path.
         with chdir(folder):
-            sys.exit(lint_imports(str(ROOT / ".importlinter"), no_cache=True, no_logo=True, is_debug_mode=True))
+            sys.exit(
+                lint_imports(str(ROOT / ".importlinter"), no_cache=True, no_logo=True, is_debug_mode=True)
+            )

@@ -1,6 +1,8 @@
 """What follows from the tables' declarations."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
@@ -75,3 +77,17 @@ def test_a_store_goes_on_without_history_for_a_new_built_in_table(project, cli, 
     project.run(hit("a", 6))
     assert rows(project, "days_so_far", "submission_date", "n") == [(3, 0), (4, 1), (5, 2), (6, 3)]
     assert f"redo {day(1)}" in cli("status").out
+
+
+def test_the_table_that_the_architecture_page_adds_works_and_the_page_names_every_folder(
+    project, monkeypatch
+):
+    root = Path(__file__).parents[2]
+    page, module = (root / "docs" / "architecture.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], module)
+    monkeypatch.setattr(catalog, "BUILT_IN", [*catalog.BUILT_IN, module["table"]])
+    project.reload()
+    project.run(*(hit("a", 1, time, page__url__raw="/") for time in ("10:00", "11:00")), hit("a", 2))
+    assert rows(project, "pages_daily", "submission_date", "url", "views") == [(1, "/", 2)]
+    packages = {file.parent.name for file in (root / "usage_platform").rglob("__init__.py")}
+    assert [name for name in packages if f"{name}/`" not in page] == []

@@ -84,7 +84,9 @@ def test_shards_change_between_days_and_a_worker_is_killed(tmp_path, start, clus
 
 def test_without_an_address_a_cluster_is_started_on_loopback(tmp_path, start):
     settings, _, hits, local = scenario(tmp_path, 3)
-    project = Project(tmp_path / "dask", **settings, tables=[str(EXAMPLE)], engine={"type": "dask", "shards": 2})
+    project = Project(
+        tmp_path / "dask", **settings, tables=[str(EXAMPLE)], engine={"type": "dask", "shards": 2}
+    )
     project.deliver(*hits)
     run = start("usage_platform", "run", cwd=project.folder)
     wait_until(lambda: run.poll() is not None or any(project.folder.glob("*/staging/*/hits/*")))

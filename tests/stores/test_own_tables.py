@@ -22,7 +22,9 @@ def test_a_table_changes_its_columns_and_is_removed(either):
     project = either()
     declare(project)
     project.run(hit("a", 1), hit("a", 2))
-    declare(project, columns='{"n": required(pl.String, "")}', compute='lambda day: pl.DataFrame({"n": ["x"]})')
+    declare(
+        project, columns='{"n": required(pl.String, "")}', compute='lambda day: pl.DataFrame({"n": ["x"]})'
+    )
     project.run()
     assert project.table("mine")["n"].to_list() == ["x", "x"]
     tables = project.store.tables

@@ -32,8 +32,8 @@ def query(sql: str, config: Config | None = None) -> pl.DataFrame:
     store = open_store(config or load_config())
     statement = check_query(sql, store.catalog)
     if store.config.store.type == "bigquery":
-        from usage_platform.store.bigquery.dataset import Dataset
         from usage_platform.analysis.bigquery_sql import run_query
+        from usage_platform.store.bigquery.dataset import Dataset
 
         return run_query(statement, Dataset(store.catalog))
     return run_locally(statement, store)

@@ -40,7 +40,7 @@ ALIASES = {"hits_longterm": "hits", "hits_all": "hits"}
 
 
 class Catalog:
-    """A project's tables. Making it checks the names that the settings add, and runs the files in `tables`."""
+    """A project's tables. Making it checks the names that settings add, and runs the files in `tables`."""
 
     def __init__(self, config: Config, code: Mapping[str, bytes] | None = None) -> None:
         """`code` holds the files in `tables`, for a machine that does not have them."""
