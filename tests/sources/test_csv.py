@@ -175,7 +175,7 @@ def test_an_ambiguous_amount_needs_the_setting_or_another_row(take):
         ("collector_tstamp,event_id\n2026-01-31,a\n", r"source\.format: snowplow"),
         (gzip.compress(CLEAN.encode())[:-12], "cut off or damaged"),
         (b"PAR1" + bytes(40), "cut off or damaged"),
-        (b"PK\x03\x04" + bytes(40), "zip archive or a spreadsheet"),
+        (b"PK\x03\x04" + bytes(40), "zip data is cut off"),
         (b"\x89PNG" + bytes(40), "neither Parquet nor UTF-8 text"),
     ],
     ids=range(11),

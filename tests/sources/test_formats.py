@@ -11,7 +11,6 @@ from usage_platform.core.hit import FIELDS
 from usage_platform.sources import explain, needed_columns, to_hits
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.formats.snowplow import TSV_COLUMNS
-from usage_platform.sources.logs.lines import is_log_line
 
 NOON = datetime(2026, 1, 31, 12, tzinfo=UTC)
 FIREFOX = "Mozilla/5.0 (X11; Linux x86_64; rv:120.0) Gecko/20100101 Firefox/120.0"
@@ -79,11 +78,13 @@ def test_ga4(take, container):
 
 
 def test_a_table_is_read_only_where_the_format_looks():
-    unused = ["event_date", "items", "traffic_source", "user_ltv"]
-    assert needed_columns(Source(format="ga4"), [*GA4[0], *unused]) == list(GA4[0])
-    mapped = Source(format="ga4", columns={"properties.first_source": "traffic_source.source"})
-    assert needed_columns(mapped, unused) == ["traffic_source"]
+    unused = ["etl_tstamp", "dvce_screenwidth"]
+    assert needed_columns(Source(format="snowplow"), [*WEB, *unused]) == list(WEB)
+    mapped = Source(format="snowplow", columns={"properties.width": "dvce_screenwidth"})
+    assert needed_columns(mapped, unused) == ["dvce_screenwidth"]
     assert needed_columns(Source(), unused) == unused
+    # Two rows of GA4 that differ only in their items are two hits.
+    assert needed_columns(Source(format="ga4"), ["items"]) == ["items"]
 
 
 def contexts(**entities):
@@ -232,7 +233,6 @@ def test_access_log(take):
 def test_no_damaged_log_line_crashes_and_each_is_a_hit_or_has_a_reason(edits):
     line = log_line()
     rows = pl.DataFrame({"_log": [line[:start] + new + line[start + cut :] for start, cut, new in edits]})
-    rows = rows.filter(is_log_line(rows["_log"]))
     reading = {"format": "access_log", "columns": {}, "site_id": None}
     hits, reasons = to_hits(rows, reading, b""), explain(rows, reading)["reason"]
     assert hits.select("tstamp", "client_id").filter(reasons.is_null()).null_count().row(0) == (0, 0)

@@ -97,23 +97,36 @@ def test_every_row_is_in_exactly_one_delivery(local, raw, column, partitioning, 
         assert find_work(project.store, state, project.plan(), moment, 0).reasons == reasons
 
 
-def test_a_ga4_export_is_read_by_shard_without_intraday_tables_or_unused_columns(local, raw, wire):
-    for name, number in (("", -9), ("", 1), ("", 2), ("intraday_", 3)):
-        raw(
-            f"""CREATE TABLE `raw.events_{name}{day(number):%Y%m%d}` AS SELECT
-            {int(at(number).timestamp() * 1e6)} AS event_timestamp, 'page_view' AS event_name,
-            'c{number}' AS user_pseudo_id, STRUCT('Germany' AS country) AS geo, 'wide' AS unheard_of,
-            [STRUCT('page_location' AS key, STRUCT('https://example.com/' AS string_value) AS value)]
-              AS event_params"""
-        )
+def ga4_shard(raw, kind, number, client):
+    raw(
+        f"""CREATE TABLE `raw.events_{kind}{day(number):%Y%m%d}` AS SELECT
+        {int(at(number).timestamp() * 1e6)} AS event_timestamp, 'page_view' AS event_name,
+        '{client}' AS user_pseudo_id, STRUCT('Germany' AS country) AS geo, {not kind} AS is_active_user,
+        [STRUCT('page_location' AS key, STRUCT('https://example.com/' AS string_value) AS value)]
+          AS event_params"""
+    )
+
+
+def test_a_ga4_export_is_read_by_shard_and_a_final_table_hides_the_days_others(local, raw):
+    for kind, number in (("", -9), ("", 1), ("", 2), ("intraday_", 2), ("fresh_", 3)):
+        ga4_shard(raw, kind, number, f"{kind}c{number}")
     raw(f"CREATE TABLE `raw.events_{day(4):%Y%m%d}` (event_timestamp INT64, user_pseudo_id STRING)")
     project = reading(local, raw, "events_*", source={"format": "ga4"}, first_day=day(1))
     assert list(project.run().taken.values()) == [1, 1, 0]
     assert news(project) == []
     hits = project.table("hits_all").select("client_id", "event", "page.url.raw").sort("client_id")
     assert hits.rows() == [(name, "pageview", "https://example.com/") for name in ("c1", "c2")]
-    selected = set(wire.reads()[0].read_options.selected_fields)
-    assert selected == {"event_timestamp", "event_name", "user_pseudo_id", "geo", "event_params"}
+
+
+def test_intraday_tables_are_read_until_a_final_one_replaces_them(local, raw):
+    for number in (1, 2):
+        ga4_shard(raw, "intraday_", number, "streamed")
+    project = reading(local, raw, "events_*", source={"format": "ga4"})
+    project.run()
+    assert clients_by_day(project, "clients_daily") == [(day(1), "streamed"), (day(2), "streamed")]
+    ga4_shard(raw, "", 2, "final")
+    project.run()
+    assert clients_by_day(project, "hits_all") == [(day(1), "streamed"), (day(2), "final")]
 
 
 def test_every_type_of_column_becomes_a_property(local, raw):

@@ -1,19 +1,21 @@
 """The settings of one source of hits."""
 
 import codecs
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from usage_platform.config import kinds
 from usage_platform.config.kinds import AnyCase
 from usage_platform.config.section import Section
 
+FormatName = Literal["native", "snowplow", "ga4", "segment", "posthog", "mixpanel", "amplitude", "access_log"]
+
 
 class Source(Section):
     path: kinds.Location | None = None
     table: kinds.TablePath | None = None
-    format: Annotated[Literal["native", "snowplow", "ga4", "segment", "access_log"], AnyCase] = "native"
+    format: Annotated[FormatName, AnyCase] = "native"
     site_id: str | None = None
     timezone: kinds.TimeZone = "UTC"
     columns: Annotated[dict[kinds.HitField, str], kinds.DistinctKeys] = Field(default={})
@@ -21,6 +23,9 @@ class Source(Section):
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8"
     heartbeat_seconds: float = Field(default=10, gt=0, le=3600)
+    log_format: str | None = None
+    # Unset, every amount is revenue.
+    revenue_events: Annotated[tuple[str, ...], kinds.OneOrMore] = ()
     # Which hits are passive: a condition, or `false` for none. Unset, the format decides.
     passive: Literal[False] | str | None = None
     # What becomes of the rows that a corrected file no longer has.
@@ -51,6 +56,12 @@ class Source(Section):
         if word in ("true", "yes", "on") or not isinstance(given, str | None):
             raise ValueError("this takes `false` or a condition, such as \"event = 'Email Delivered'\".")
         return given
+
+    @model_validator(mode="after")
+    def _log_format_needs_a_log(self) -> Self:
+        if self.log_format is not None and self.format != "access_log":
+            raise ValueError("only an access log has a `log_format`. Add `format: access_log`.")
+        return self
 
     @property
     def name(self) -> str:

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from usage_platform.sources.json import pairs as json_pairs
 from usage_platform.sources.json import parsing as json_values
 from usage_platform.sources.json.depth import TooDeep
 from usage_platform.sources.json.shapes import DataType
+from usage_platform.sources.logs import combined
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, RESERVED, ROW, SEPARATOR
 from usage_platform.sources.values.series import as_text, first_of, nulls, only, plain
@@ -39,6 +41,7 @@ _RECORDS = {
     "appinfo",
     "ecommerce",
 }
+_Result = TypeVar("_Result")
 _REPEATS = 10
 _NULL_CELLS = pl.Series(["", "\\N", "NULL", "null", "#N/A"]).implode()
 
@@ -58,19 +61,36 @@ def holds(column: str, wanted: tuple[str, ...]) -> bool:
     )
 
 
+def among(wanted: Iterable[str]) -> Callable[[str], bool]:
+    """The test for columns that may hold one of these names."""
+    names = tuple(wanted)
+    return lambda column: holds(column, names)
+
+
 def holds_pairs(column: str, dtype: DataType) -> bool:
     is_list = isinstance(dtype, pl.List) and _is_pair(dtype.inner)
     return isinstance(dtype, pl.Map) or (is_list and key(column) in _PAIRS)
 
 
 class Columns:
-    """The leaves of some rows, or with `wanted` only those that may hold one of these names."""
+    """The leaves of some rows, by name. Those that `is_wanted` declines are not parsed.
 
-    def __init__(self, rows: pl.DataFrame, wanted: Iterable[str] | None = None) -> None:
+    `records` names further columns whose cells may hold JSON.
+    """
+
+    def __init__(
+        self,
+        rows: pl.DataFrame,
+        is_wanted: Callable[[str], bool] = lambda _: True,
+        records: Iterable[str] = (),
+        log_format: str | None = None,
+    ) -> None:
         self.height = rows.height
         self.names: set[str] = set()  # of all leaves, wanted or not
         self.faults = rows.get_column(FAULT, default=None)
-        self._wanted = None if wanted is None else tuple(wanted)
+        self._is_wanted = is_wanted
+        self._records = _RECORDS | set(map(key, records))
+        self._computed: dict[object, tuple[Any, set[str]]] = {}
         self._is_delimited = SEPARATOR in rows
         self._leaves: dict[str, pl.Series] = {}
         self._spellings: dict[str, list[str]] = {}
@@ -79,8 +99,7 @@ class Columns:
             if column.name == JSON_LINE:
                 self._add_lines(rows)
             elif column.name == LOG_LINE:
-                self.names.update(log_lines.NAMES)
-                self._add_all(log_lines.parse(column, self._is_wanted))
+                self._add_log(rows, log_format)
             elif column.name not in RESERVED:
                 self._add_all([column])
         for spellings in self._spellings.values():
@@ -105,6 +124,16 @@ class Columns:
         """Each of the named columns by its own name, as it stands."""
         return {leaf: self._leaves[leaf] for leaf in self._take(names)}
 
+    def once(self, compute: Callable[..., _Result], *arguments: object) -> _Result:
+        """`compute(self, *arguments)`, worked out once for all the rules that need it."""
+        if compute not in self._computed:
+            with self.borrowed():
+                self._taken = set()
+                self._computed[compute] = compute(self, *arguments), self._taken
+        result: _Result = self._computed[compute][0]
+        self._taken |= self._computed[compute][1]
+        return result
+
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Columns that are read within this still count among the `rest`."""
@@ -122,6 +151,10 @@ class Columns:
             if name not in self._taken and name.lower().startswith(prefix):
                 yield name, self.cleaned(values)
 
+    def within(self, prefix: str) -> Iterator[tuple[str, pl.Series]]:
+        """As `rest`, with the prefix taken off the names."""
+        return ((name[len(prefix) :], values) for name, values in self.rest(prefix))
+
     def _take(self, names: Iterable[str]) -> list[str]:
         found: list[str] = []
         for name in names:
@@ -130,7 +163,11 @@ class Columns:
                     (leaf for leaf in self._leaves if key(leaf).startswith(key(name))), reverse=True
                 )
             else:
-                found += sorted(self._spellings.get(key(name), ()), key=name.__ne__)
+                # A maker's `$user_id` is not the `user_id` that somebody put among an event's properties.
+                spellings = (
+                    leaf for leaf in self._spellings.get(key(name), ()) if "$" in leaf or "$" not in name
+                )
+                found += sorted(spellings, key=name.__ne__)
         self._taken.update(found)
         return found
 
@@ -144,9 +181,6 @@ class Columns:
             # After `, ` the parser takes quotes for part of the value.
             cells = values.str.replace(r'^ +"(.*)" *$', "${1}").str.strip_chars()
         return only(cells, ~cells.is_in(_NULL_CELLS))
-
-    def _is_wanted(self, column: str) -> bool:
-        return self._wanted is None or holds(column, self._wanted)
 
     def _add_lines(self, rows: pl.DataFrame) -> None:
         try:
@@ -164,6 +198,14 @@ class Columns:
         if parsed.faults is not None:
             self.faults = parsed.faults if self.faults is None else first_of(self.faults, parsed.faults)
 
+    def _add_log(self, rows: pl.DataFrame, log_format: str | None) -> None:
+        parts, faults = log_lines.parse(rows, self._is_wanted, log_format)
+        self.names.update(combined.NAMES if "time" in parts and log_format is None else ())
+        self._add_all(
+            only(part, part != "-") if key(part.name) not in log_lines.AGENTS else part for part in parts
+        )
+        self.faults = faults if self.faults is None else first_of(self.faults, faults)
+
     def _add_all(self, columns: Iterable[pl.Series]) -> None:
         for column in columns:
             if not self._is_wanted(column.name) and not (
@@ -172,7 +214,7 @@ class Columns:
                 self.names.add(column.name)
                 if holds_pairs(column.name, column.dtype):
                     self.names.update(f"{column.name}.{found}" for found in _keys(column))
-            elif column.dtype == pl.String and key(column.name) in _RECORDS:
+            elif column.dtype == pl.String and key(column.name) in self._records:
                 self._add_record_cells(column)
             else:
                 self._add(column.name, column)
@@ -195,7 +237,7 @@ class Columns:
                 self._add(f"{name}.{field.name}", field)
         elif holds_pairs(name, dtype):
             self._add_pairs(name.removesuffix(json_values.PAIRS_SUFFIX), _entries(values))
-        elif values.null_count() < self.height or not (name.endswith(".") or key(name) in _RECORDS):
+        elif values.null_count() < self.height or not (name.endswith(".") or key(name) in self._records):
             while name in self._leaves:
                 name += "_"
             self._leaves[name] = values

@@ -1,22 +1,24 @@
 """Opens a file of any kind as batches of rows, by its content and whatever its name."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from usage_platform.sources import limits, text
+from usage_platform.sources import limits, text, zips
 from usage_platform.sources.formats import snowplow
 from usage_platform.sources.json import ndjson
 from usage_platform.sources.json import shapes as json_shapes
 from usage_platform.sources.json.shapes import DataType
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.logs import lines as log_lines
-from usage_platform.sources.reading import FAULT, LOG_LINE, MALFORMED, RESERVED, ROW
+from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESERVED, ROW, SEPARATOR
 
 _BATCH_ROWS = 250_000
 
@@ -32,6 +34,51 @@ class Container:
 def open_file(
     file: Path, scratch: Path, encoding: str, is_header: Callable[[Sequence[str]], bool], is_log: bool = False
 ) -> Container:
+    """With `is_log`, text that is neither JSON nor a table with a header is lines of a log."""
+    open_plain = partial(_open_plain, encoding=encoding, is_header=is_header, is_log=is_log)
+    if not zips.is_zip(file):
+        return open_plain(file, scratch)
+    members = zips.members(file)
+    if len(members) == 1:
+        return open_plain(zips.extract(file, members[0], scratch), scratch)
+    return Container(partial(_zipped_batches, file, members, scratch, open_plain, is_header))
+
+
+def _zipped_batches(
+    file: Path,
+    members: Sequence[str],
+    scratch: Path,
+    open_plain: Callable[[Path, Path], Container],
+    is_header: Callable[[Sequence[str]], bool],
+) -> Iterator[pl.DataFrame]:
+    """The rows of one file after another, numbered through."""
+    before, unpacked, kinds = 0, 0, set[tuple[bool, ...]]()
+    headers = set[bool]()
+    for member in members:
+        with TemporaryDirectory(dir=scratch) as folder, zips.blamed(member):
+            last = 0
+            opened = open_plain(zips.extract(file, member, Path(folder)), Path(folder))
+            if opened.names and not opened.parquet:
+                headers.add(is_header(opened.names))
+            if len(headers) > 1:
+                raise Refusal(
+                    "it lacks the column of the time or the client, or the files before it do. Unpack the "
+                    "archive, and deliver the files of hits alone."
+                )
+            unpacked += max(each.stat().st_size for each in Path(folder).iterdir())
+            limits.check_expansion(unpacked, file.stat().st_size)
+            for rows in (batch for batch in opened.batches() if batch.height):
+                kinds.add((JSON_LINE in rows, LOG_LINE in rows, SEPARATOR in rows or MALFORMED in rows))
+                if len(kinds) > 1:
+                    raise Refusal("it is another kind of file than those before it. Unpack the archive.")
+                last = max(last, rows.select(pl.max(ROW)).item())
+                yield rows.with_columns(pl.col(ROW) + before)
+            before += last
+
+
+def _open_plain(
+    file: Path, scratch: Path, *, encoding: str, is_header: Callable[[Sequence[str]], bool], is_log: bool
+) -> Container:
     file = text.decompressed(file, scratch)
     if text.head(file, 4) == b"PAR1":
         rows = scan_parquet(file)
@@ -43,17 +90,19 @@ def open_file(
     start = text.head(file, 1 << 18).removeprefix(text.BOM)
     if not start.strip() and file.stat().st_size < 1 << 18:
         return Container(lambda: iter(()))
-    first_lines = pl.Series(start.decode(errors="replace").splitlines()[:20])
-    if is_log or log_lines.is_log_line(first_lines).any():
-        return Container(partial(_log_batches, file), log_lines.NAMES)
     if ndjson.is_json(start):
         return Container(partial(ndjson.read, file))
+    first_lines = start.decode(errors="replace").lstrip().splitlines()[:20]
+    is_table = any(is_header(re.split(r"[,;\t|]", line)) for line in first_lines[:1])
+    if not is_table and not snowplow.is_enriched_tsv(start) and (is_log or log_lines.is_log(first_lines)):
+        return Container(partial(log_lines.read, file))
 
-    from usage_platform.sources.csv import delimited
+    from usage_platform.sources.csv import delimited, spaced
 
     if snowplow.is_enriched_tsv(start):
         layout = delimited.Layout("\t", None, None, snowplow.TSV_COLUMNS)
     else:
+        file = spaced.as_tab_separated(file, scratch, is_header)
         layout = delimited.find_layout(file, scratch, is_header)
         file = delimited.with_plain_backslashes(file, layout, scratch)
     return Container(partial(delimited.read, file, layout), layout.names or None)
@@ -106,11 +155,3 @@ def _depth(dtype: DataType) -> int:
     if isinstance(dtype, pl.Struct):
         return 1 + max((_depth(field.dtype) for field in dtype.fields), default=0)
     return 1 + _depth(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else 0
-
-
-def _log_batches(file: Path) -> Iterator[pl.DataFrame]:
-    for batch in text.lines(file, LOG_LINE):
-        fits = log_lines.is_log_line(batch[LOG_LINE])
-        yield batch.filter(fits)
-        fault = pl.lit("malformed line: it is not in the combined log format")
-        yield batch.filter(~fits).rename({LOG_LINE: MALFORMED}).with_columns(fault.alias(FAULT))

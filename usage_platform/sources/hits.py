@@ -1,4 +1,4 @@
-"""From a delivery's rows to hits. A row's hit never depends on the rows around it."""
+"""From a delivery's rows to hits. But for `IS_COPY`, a row's hit never depends on the rows around it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from usage_platform.core.hit import FIELDS, is_open_field, slug, with_fields
+from usage_platform.core.hit import FIELDS, IS_COPY, is_open_field, slug, with_fields
 from usage_platform.sources import limits
-from usage_platform.sources.columns import Columns, holds, key
-from usage_platform.sources.formats import FORMATS
+from usage_platform.sources.columns import Columns, key
+from usage_platform.sources.formats import FORMATS, orders
 from usage_platform.sources.formats.format import Format
 from usage_platform.sources.measures import MEASURES, Measures
 from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESERVED, ROW, Reading
@@ -26,6 +26,7 @@ from usage_platform.sources.values.series import (
     nulls,
     only,
     packed,
+    plain,
     without_placeholders,
 )
 from usage_platform.sql.conditions import compile_condition
@@ -57,6 +58,26 @@ _GROUPED = re.compile(r"(ids|properties)[._ ](.+)", re.IGNORECASE | re.DOTALL)
 def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.DataFrame:
     """One hit for each row: all of `FIELDS`, then its `ids.*` and `properties.*`. Bad values are null."""
     how = Reading(**reading)
+    hits = _in_slices(rows, how, secret)
+    return _with_copies_marked(hits, rows) if FORMATS[how.format].has_copies else hits
+
+
+def _with_copies_marked(hits: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Sets `IS_COPY` where a row equals an earlier one in every column."""
+    suspects = hits.select(pl.struct("tstamp", "client_id", "event").is_duplicated()).to_series().arg_true()
+    delivered = rows[suspects].drop(ROW, strict=False)
+    if delivered.is_empty():
+        return hits
+    if JSON_LINE in delivered:
+        delivered = delivered.with_columns(pl.col(JSON_LINE).str.strip_chars())
+    texts = pl.DataFrame({str(place): as_text(plain(column)) for place, column in enumerate(delivered)})
+    copies = suspects.filter(~texts.to_struct().is_first_distinct())
+    return (
+        hits.with_columns(nulls(hits.height).scatter(copies, "true").alias(IS_COPY)) if copies.len() else hits
+    )
+
+
+def _in_slices(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
     rows = rows.with_columns(
         rows[name].str.replace(r'\.0([\s"]*)$', "${1}") for name in how.float_ids if name in rows
     )
@@ -79,7 +100,7 @@ def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.Da
 
 def _mapped(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
     form = FORMATS[how.format].with_columns(how.columns)
-    columns = Columns(rows, None if form.keeps_all_columns else _used_columns(form))
+    columns = form.columns(rows, how)
     measures = Measures(columns, form, how)
     fields = measures.values
     for name, rule in form.rules.items():
@@ -89,6 +110,8 @@ def _mapped(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
         name: fields[name] if name in fields else nulls(rows.height, dtype) for name, dtype in FIELDS.items()
     }
 
+    if how.revenue_events:
+        hits["revenue"] = orders.on_events(hits["revenue"], hits["event"], how.revenue_events)
     hits["event"] = _event(hits["event"])
     hits["hit_id"] = _hit_id(hits["hit_id"])
     if how.site_id is not None:
@@ -99,7 +122,11 @@ def _mapped(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
     hits |= {name: _campaign_tag(hits[name]) for name in FIELDS if name.startswith("campaign.")}
     hits["is_passive"] = hits["is_passive"].fill_null(False)
     mapped = [(name, "", values) for name, values in fields.items() if is_open_field(name)]
-    return _with_passive(pl.DataFrame(hits | _open_fields([*mapped, *_other_columns(columns, form)])), how)
+    found = _open_fields([*mapped, *_other_columns(columns, form)])
+    for name, values in (*form.traits(columns, how), *form.other_properties(columns, how)):
+        field = f"properties.{slug(name)}"
+        found[field] = first_of(found[field], values) if field in found else values
+    return _with_passive(pl.DataFrame(hits | found), how)
 
 
 def _with_passive(hits: pl.DataFrame, how: Reading) -> pl.DataFrame:
@@ -139,7 +166,7 @@ def explain(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "row_number": rows[ROW] if ROW in rows else pl.int_range(1, rows.height + 1, eager=True),
-            "reason": Measures(Columns(rows, form.judged_inputs(*MEASURES)), form, how).reasons(),
+            "reason": Measures(form.columns(rows, how, form.judged_inputs(*MEASURES)), form, how).reasons(),
             "text": text,
         },
         {"row_number": pl.Int64, "reason": pl.String, "text": pl.String},
@@ -147,19 +174,15 @@ def explain(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.DataFrame:
 
 
 def needed_columns(source: "Source", available: Sequence[str]) -> list[str]:
-    """Those of a table's top-level columns that the source's format reads."""
+    """Those of a table's top-level columns that the source's format reads. Telling copies takes all."""
     form = FORMATS[source.format].with_columns(source.columns)
-    return [name for name in available if form.keeps_all_columns or holds(name, _used_columns(form))]
+    return [name for name in available if form.has_copies or form.reads(name)]
 
 
 def time_columns(source: "Source", available: Sequence[str]) -> list[str]:
     """Those of a table's top-level columns that `tstamp` is read from."""
     inputs = {key(name) for name in FORMATS[source.format].with_columns(source.columns).inputs("tstamp")}
     return [name for name in available if key(name) in inputs]
-
-
-def _used_columns(form: Format) -> tuple[str, ...]:
-    return (*form.inputs(*form.rules), *(f"{record}.*" for record in form.property_records))
 
 
 def _converted(values: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -206,7 +229,8 @@ def _other_columns(columns: Columns, form: Format) -> Iterator[tuple[str, str, p
         yield f"{group.lower()}.{slug(rest)}", name, values
     for record, prefix in form.property_records.items():
         for name, values in columns.rest(f"{record}."):
-            yield f"properties.{slug(prefix + name[len(record) + 1 :])}", name, values
+            if form.reads(name):
+                yield f"properties.{slug(prefix + name[len(record) + 1 :])}", name, values
 
 
 def _open_fields(found: list[tuple[str, str, pl.Series]]) -> dict[str, pl.Series]:

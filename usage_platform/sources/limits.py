@@ -29,6 +29,14 @@ def check_columns_early(estimate: int) -> None:
     check_columns(estimate // 2)
 
 
+def check_expansion(unpacked_bytes: int, packed_bytes: int) -> None:
+    if unpacked_bytes > max(EXPANSION * packed_bytes, EXPANSION_FLOOR_BYTES):
+        raise Refusal(
+            f"it unpacks to over {EXPANSION} times its size, which is the limit. "
+            "If it is sound, unpack it yourself."
+        )
+
+
 def check_nesting(depth: int, place: str) -> None:
     if depth > NESTING:
         raise too_deep(place)

@@ -8,10 +8,11 @@ from typing import Any, Literal
 ROW = "_row"
 JSON_LINE = "_json"
 LOG_LINE = "_log"
+LOG_FIELDS = "_log_fields"  # the names in the `#Fields:` line above it
 SEPARATOR = "_separator"  # marks the rows of a delimited file
 MALFORMED = "_malformed"  # the text of a line that could not be cut into columns
 FAULT = "_fault"  # why it could not
-RESERVED = (ROW, JSON_LINE, LOG_LINE, SEPARATOR, MALFORMED, FAULT)
+RESERVED = (ROW, JSON_LINE, LOG_LINE, LOG_FIELDS, SEPARATOR, MALFORMED, FAULT)
 
 UNNAMED = "unnamed_column_"  # and its position
 UNDATED = "undated"
@@ -35,6 +36,9 @@ class Reading:
     hour_fields: list[str] = field(default_factory=list)  # whose ten digits are YYYYMMDDHH, and no epoch
     float_ids: list[str] = field(default_factory=list)  # delimited columns in which every id is like 7.0
     passive: str | Literal[False] | None = None  # `source.passive`
+    revenue_events: list[str] = field(default_factory=list)
+    log_format: str | None = None
+    table: str | None = None  # the maker's table that the delivery is named after, such as `identifies`
     version: int = 1  # of the readers that sorted the rows into days
 
 

@@ -21,10 +21,11 @@ from usage_platform.sources import containers
 from usage_platform.sources.columns import holds, holds_pairs, key
 from usage_platform.sources.hits import explain
 from usage_platform.sources.limits import MB, Refusal
+from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.measures import MEASURES
 from usage_platform.sources.parts import Parts, bytes_of
 from usage_platform.sources.reading import RESERVED, UNDATED
-from usage_platform.sources.survey import Survey
+from usage_platform.sources.survey import Survey, none_is_a_hit
 from usage_platform.sources.values import float_ids as ids
 
 # A file of this many rows and not one hit is being read the wrong way. Fewer may just be bad rows.
@@ -45,7 +46,7 @@ class Split:
 
 def split_file(file: Path, source: Source, timezone: str, into: Path, *, name: str) -> Split:
     """Writes `into/<part>.parquet` for each part. Folders in `name` such as `os=Linux` become columns."""
-    survey = Survey(source, timezone)
+    survey = Survey(source, timezone, name)
     with scratch_for(name, into) as scratch, closing(Parts(scratch)) as parts:
         opened = containers.open_file(
             file,
@@ -87,9 +88,9 @@ def split_parts(parts: Sequence[str], source: Source, timezone: str, into: Path,
             survey.names.update(set(containers.leaf_names(rows.collect_schema())) - set(RESERVED))
             for batch in containers.parquet_batches(rows, first_row):
                 first_row += batch.height
-                yield batch
+                yield log_lines.reopened(batch)
 
-    survey = Survey(source, timezone)
+    survey = Survey(source, timezone, name)
     with scratch_for(name, into) as scratch, closing(Parts(scratch)) as days:
         _sort(batches, survey, days)
         return _write(days, survey, into)
@@ -186,10 +187,4 @@ def _folder_columns(name: str, own: Sequence[str]) -> dict[str, str | None]:
 def _hopeless(undated: Path, reading: dict[str, Any]) -> Refusal:
     number, reason, _ = explain(containers.scan_parquet(undated).head(1).collect(), reading).row(0)
     undated.unlink()
-    # A time column that was mapped wrongly may hold ids.
-    if not re.search(r"^[^:]*$|^malformed|: [\d\s.,:/+-]{1,24}([A-Za-z/_ ]{0,20})$", reason):
-        reason = reason.partition(":")[0]
-    return Refusal(
-        f"none of its rows is a hit. Row {number:,} has this fault: {reason}. Check source.format and "
-        "source.columns. Write times as 2026-01-31 14:05:00, with or without an offset, or as an epoch."
-    )
+    return Refusal(none_is_a_hit(number, reason))

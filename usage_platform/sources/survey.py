@@ -10,7 +10,7 @@ import polars as pl
 from usage_platform.config.source import Source
 from usage_platform.core.hit import FIELDS
 from usage_platform.sources import limits
-from usage_platform.sources.columns import Columns, key
+from usage_platform.sources.columns import key
 from usage_platform.sources.csv import headers
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.limits import Refusal
@@ -26,7 +26,7 @@ REQUIRED = ("tstamp", "client_id")
 class Survey:
     """Judges a delivery's batches, several at once, and gathers what they show about the whole."""
 
-    def __init__(self, source: Source, timezone: str) -> None:
+    def __init__(self, source: Source, timezone: str, name: str = "") -> None:
         self.source = source
         self.form = FORMATS[source.format].with_columns(source.columns)
         self.reading = Reading(
@@ -39,6 +39,9 @@ class Survey:
             decimal=source.decimal or ".",
             heartbeat_seconds=source.heartbeat_seconds,
             passive=source.passive,
+            revenue_events=list(source.revenue_events),
+            log_format=source.log_format,
+            table=self.form.table_in(name),
             version=VERSION,
         )
         self.names: set[str] = set()
@@ -55,7 +58,7 @@ class Survey:
 
     def days(self, rows: pl.DataFrame) -> pl.Series:
         """Each row's day under the reading so far; null if it cannot be a hit."""
-        columns = Columns(rows, self.form.judged_inputs(*MEASURES))
+        columns = self.form.columns(rows, self.reading, self.form.judged_inputs(*MEASURES))
         self.names |= columns.names
         limits.check_columns(len(self.names))
         if columns.faults is None or columns.faults.null_count():
@@ -83,7 +86,11 @@ class Survey:
             name for name in self.form.judged_inputs(*AMOUNTS) if name not in self.form.inputs("event")
         ]
         for name in amounts if self.source.decimal is None else ():
-            if re.search("total|revenue", name) or name in self.source.columns.values() or name in AMOUNTS:
+            if (
+                re.search("total|revenue", name)
+                or name in self.form.inputs(*self.source.columns)
+                or name in AMOUNTS
+            ):
                 marks, doubtful_amounts = decimal_clues(columns.raw(name))
                 self._marks |= marks
                 self._doubtful_amounts |= doubtful_amounts
@@ -105,7 +112,12 @@ class Survey:
 
     def missing(self, names: Iterable[str]) -> list[str]:
         keys = set(map(key, names))
-        return [field for field in REQUIRED if not any(key(name) in keys for name in self.form.inputs(field))]
+        rules = {field: self.form.rules[field] for field in REQUIRED}
+        return [
+            field
+            for field, rule in rules.items()
+            if not any(key(name) in keys for name in rule.inputs if name not in rule.conditions)
+        ]
 
     def check_header(self, names: Sequence[str], folders: Collection[str]) -> None:
         """Refuses early where the names are known before the rows."""
@@ -163,9 +175,27 @@ class Survey:
         )
 
 
+def none_is_a_hit(number: int, reason: str) -> str:
+    """What to say of a delivery without a hit, given the number and the fault of its first row."""
+    if "source.log_format" in reason:
+        return (
+            f"none of its lines is a request. Line {number:,} is a {reason}: the log_format of nginx or the "
+            "LogFormat of Apache, as the server's configuration has it."
+        )
+    # A time column that was mapped wrongly may hold ids.
+    if not re.search(r"^[^:]*$|^malformed|: [\d\s.,:/+-]{1,24}([A-Za-z/_ ]{0,20})$", reason):
+        reason = reason.partition(":")[0]
+    return (
+        f"none of its rows is a hit. Row {number:,} has this fault: {reason}. Check source.format and "
+        "source.columns. Write times as 2026-01-31 14:05:00, with or without an offset, or as an epoch."
+    )
+
+
 def recognise(names: Iterable[str]) -> str:
     """The format whose signature is among the column names."""
-    keys = set(map(key, names))
+    keys = {key(part) for name in names for part in (name, name.partition(".")[0])}
+    if keys.issuperset(map(key, REQUIRED)):
+        return "native"
     return next(
         name
         for name, form in FORMATS.items()

@@ -19,7 +19,7 @@ _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {
     b"BZh%d1AY" % level: "bz2" for level in range(1, 10)
 }
 _FOREIGN = {
-    b"PK\x03\x04": "it is a zip archive or a spreadsheet. Unpack it, or save it as CSV.",
+    b"PK\x03\x04": "it is a zip archive or a spreadsheet within an archive. Unpack it, or save it as CSV.",
     b"\xd0\xcf\x11\xe0": "it is a spreadsheet. Save it as CSV.",
     b"\xfd7zXZ": "it is compressed with xz. Unpack it, or use gzip, zstd or bzip2.",
     b"Obj\x01": "it is an Avro file. Export it as Parquet, NDJSON or CSV.",
@@ -39,15 +39,11 @@ def decompressed(file: Path, scratch: Path) -> Path:
     codec = next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
     if codec is None:
         return file
-    allowed = max(limits.EXPANSION * file.stat().st_size, limits.EXPANSION_FLOOR_BYTES)
+    packed = file.stat().st_size
     plain = scratch / "decompressed"
     with plain.open("wb") as sink:
         for block in _decompressed_blocks(file, codec):
-            if sink.tell() + len(block) > allowed:
-                raise Refusal(
-                    f"it unpacks to over {limits.EXPANSION} times its size, which is the limit. "
-                    "If it is sound, unpack it yourself."
-                )
+            limits.check_expansion(sink.tell() + len(block), packed)
             sink.write(block)
     return plain
 

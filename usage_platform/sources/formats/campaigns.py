@@ -4,7 +4,7 @@ import polars as pl
 
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Rule, column, shared
-from usage_platform.sources.values.series import first_of, label, nulls, without_placeholders
+from usage_platform.sources.values.series import first_of, label, without_placeholders
 
 # Where a hit has several, the first counts.
 CLICK_IDS: tuple[str, ...] = ("gclid", "gbraid", "wbraid", "dclid", "msclkid", "yclid", "ttclid", "twclid")
@@ -18,15 +18,15 @@ def tags(*prefixes: str, **own: tuple[str, ...]) -> dict[str, Rule]:
         field: shared(column(*own.get(field.partition(".")[2], ()), *(start + tag for start in prefixes)))
         for field, tag in _TAGS.items()
     }
-    return rules | {"campaign.click_id": click_id(*prefixes)}
+    return rules | {"campaign.click_id": click_id(*prefixes, own=own.get("click_id", ()))}
 
 
-def click_id(*prefixes: str) -> Rule:
-    """The name of the first click id that has a value."""
+def click_id(*prefixes: str, own: tuple[str, ...] = ()) -> Rule:
+    """The name of the first click id that has a value, unless an `own` column names one."""
     names = {start + kind: kind for kind in CLICK_IDS for start in prefixes}
 
     def compute(columns: Columns, *_: object) -> pl.Series:
         ids = {name: without_placeholders(columns.text(name)) for name in names if columns.has(name)}
-        return first_of(nulls(columns.height), *(label(names[name], ids[name].is_not_null()) for name in ids))
+        return first_of(columns.text(*own), *(label(names[name], ids[name].is_not_null()) for name in ids))
 
-    return shared(Rule(tuple(names), compute))
+    return shared(Rule((*own, *names), compute))

@@ -4,6 +4,8 @@ from usage_platform.core.hit import FIELDS
 from usage_platform.sources.formats import campaigns
 from usage_platform.sources.formats.format import SHARED_FIELDS, Format, column, shared
 
+_CAMPAIGN = ("source", "medium", "name", "click_id")
+
 FORMAT = Format(
     rules={
         **{
@@ -15,13 +17,7 @@ FORMAT = Format(
         "is_passive": shared(column("is_passive")),
         "sequence": shared(column("sequence")),
         "currency": shared(column("currency", "currency_code", "properties.currency")),
-        **campaigns.tags(
-            "",
-            "properties.",
-            source=("campaign.source",),
-            medium=("campaign.medium",),
-            name=("campaign.name",),
-        ),
+        **campaigns.tags("", "properties.", **{part: (f"campaign.{part}",) for part in _CAMPAIGN}),
     },
     keeps_all_columns=True,
 )

@@ -6,7 +6,7 @@ from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Format, Rule, column, properties
 from usage_platform.sources.reading import Reading
 from usage_platform.sources.values.numbers import read_numbers
-from usage_platform.sources.values.series import first_of, nulls, only
+from usage_platform.sources.values.series import as_truths, first_of, matches, nulls, only
 
 _TSV_HEADER = """
     app_id platform etl_tstamp collector_tstamp dvce_created_tstamp event event_id txn_id name_tracker
@@ -64,6 +64,13 @@ _APP_SYSTEM = _entity("com.snowplowanalytics.snowplow/mobile_context", "os_type"
 _FOREGROUND = _entity("com.snowplowanalytics.mobile/screen_summary", "foreground_sec")
 _ORDER = _entity("com.snowplowanalytics.snowplow.ecommerce/transaction", "revenue")
 _REFUND = _entity("com.snowplowanalytics.snowplow.ecommerce/refund", "refund_amount")
+_ORDER_ID, _ORDER_CURRENCY, _REFUND_ID, _REFUND_CURRENCY = (
+    _entity(f"com.snowplowanalytics.snowplow.ecommerce/{kind}", field)
+    for kind in ("transaction", "refund")
+    for field in ("transaction_id", "currency")
+)
+_IS_VISIBLE = _entity("com.snowplowanalytics.mobile/application_lifecycle", "is_visible")
+_CLICK_IDS = {"google": "gclid", "microsoft": "msclkid", "doubleclick": "dclid", "facebook": "fbclid"}
 _EVENT = ("event", "event_name", "se_action")
 
 
@@ -97,6 +104,34 @@ def _revenue(columns: Columns, reading: Reading, secret: bytes) -> pl.Series:
     return first_of(total, only(order, ~has_failed), -refund.abs())
 
 
+def _currency(columns: Columns, reading: Reading, secret: bytes) -> pl.Series:
+    """That of the amount which counts: the pipeline converts `tr_total` to `tr_total_base`."""
+    is_base = columns.text("tr_total_base").is_not_null() & ("base" in reading.columns.get("revenue", "base"))
+    total = columns.text("base_currency").zip_with(is_base, columns.text("tr_currency"))
+    return first_of(
+        total, *(rule.compute(columns, reading, secret) for rule in (_ORDER_CURRENCY, _REFUND_CURRENCY))
+    )
+
+
+def _order_id(columns: Columns, reading: Reading, secret: bytes) -> pl.Series:
+    in_entities = (rule.compute(columns, reading, secret) for rule in (_ORDER_ID, _REFUND_ID))
+    return first_of(columns.text("tr_orderid"), *in_entities)
+
+
+def _is_passive(columns: Columns, reading: Reading, secret: bytes) -> pl.Series:
+    """What a server or a webhook sent, and what an app did out of sight, but for going there."""
+    platform = columns.text("platform")
+    # Python's tracker calls its platform `pc` unless it is told another.
+    is_server = (platform == "srv") | (matches(columns.text("v_tracker"), "^py-") & (platform == "pc"))
+    is_leaving = columns.text("event_name").is_in(["application_background", "screen_end"])
+    return is_server | (~as_truths(_IS_VISIBLE.compute(columns, reading, secret)) & ~is_leaving)
+
+
+def _click_id(columns: Columns, *_: object) -> pl.Series:
+    network = only(columns.text("mkt_network"), columns.text("mkt_clickid").is_not_null())
+    return network.str.to_lowercase().replace_strict(_CLICK_IDS, default=None, return_dtype=pl.String)
+
+
 def _system(columns: Columns, reading: Reading, secret: bytes) -> pl.Series:
     return _APP_SYSTEM.compute(columns, reading, secret).replace({"ios": "iOS", "android": "Android"})
 
@@ -121,6 +156,14 @@ FORMAT = Format(
         "app_version": _entity("com.snowplowanalytics.mobile/application", "version"),
         "active_seconds": Rule((*_EVENT, *_FOREGROUND.inputs), _active_seconds),
         "revenue": Rule((*_EVENT, *_MONEY), _revenue),
+        "currency": Rule(("tr_total_base", "base_currency", "tr_currency", *_MONEY), _currency),
+        "order_id": Rule(("tr_orderid", *_MONEY), _order_id),
+        "is_passive": Rule(("platform", "v_tracker", "event_name", *_IS_VISIBLE.inputs), _is_passive),
+        "sequence": _entity("com.snowplowanalytics.snowplow/client_session", "event_index"),
+        "campaign.source": column("mkt_source"),
+        "campaign.medium": column("mkt_medium"),
+        "campaign.name": column("mkt_campaign"),
+        "campaign.click_id": Rule(("mkt_network", "mkt_clickid"), _click_id),
         "ids.user_id": column("user_id"),
         **properties("platform", "page_title", "geo_region", "geo_city", "br_lang", "domain_sessionid"),
         **properties("mkt_source", "mkt_medium", "mkt_campaign", "tr_orderid", "tr_currency"),

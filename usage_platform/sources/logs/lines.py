@@ -1,29 +1,71 @@
-"""Lines of Apache's and nginx's combined log. A line is archived as it stands."""
+"""Cuts a log's lines into columns, each under the layout that it has. A line is archived as it stands."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import polars as pl
 
-_QUOTED = r'(?:[^"\\]|\\.)*'
-# Apache's vhost_combined starts with the host. The common format ends before the referrer.
-_LINE = (
-    r"(?-u)^(?:(?<host>[[:graph:]]+) )??(?<address>[0-9A-Za-z.:_-]+)(?:, [0-9A-Fa-f.:]+)* "
-    r"[[:graph:]]+ (?u)(?<user>[^ ]+) "
-    rf'\[(?<time>[^\[\]]+)\] "(?<request>{_QUOTED})" (?<status>[0-9]{{3}}) (?<bytes>[0-9]+|-)'
-    rf'(?: "(?<referrer>{_QUOTED})" "(?<agent>{_QUOTED})"(?: |$)|$)'
-)
-NAMES = ("host", "address", "user", "time", "request", "status", "bytes", "referrer", "agent")
+from usage_platform.sources import text
+from usage_platform.sources.logs import combined, custom, load_balancer, w3c
+from usage_platform.sources.reading import FAULT, LOG_FIELDS, LOG_LINE, MALFORMED
+from usage_platform.sources.values.series import first_of, label, only
+
+# In these fields a dash says that the request had no agent, as no browser's has.
+AGENTS = ("agent", "csuseragent", "httpuseragent")
+_UNKNOWN = "malformed line: it has no known log layout. Name its layout as source.log_format"
+_REQUEST = r"\b(GET|POST|HEAD|PUT|OPTIONS) \S+ HTTP/[0-9]"
 
 
-def is_log_line(lines: pl.Series) -> pl.Series:
-    return lines.str.contains(_LINE)
+def is_log(first_lines: list[str]) -> bool:
+    """Whether a file that starts so is a log, in a known layout or not. A table of requests has a header."""
+    if any(line.lower().startswith("#fields:") for line in first_lines):
+        return True
+    _, faults = parse(
+        pl.DataFrame({LOG_LINE: first_lines}, {LOG_LINE: pl.String}), lambda name: name == "time"
+    )
+    return faults.null_count() > 0 or any(re.search(_REQUEST, line) for line in first_lines[:1])
 
 
-def parse(lines: pl.Series, is_wanted: Callable[[str], bool]) -> pl.DataFrame:
-    """The parts of each line. A dash is null, as is the `""` that Apache writes for an empty user."""
-    if list(filter(is_wanted, NAMES)) == ["time"]:
-        # Sorting a log by day needs no more, and groups are slow to capture.
-        before_request = lines.str.splitn('] "', 2).struct[0]
-        return before_request.str.split(" [").list.last().to_frame("time")
-    parts = lines.str.extract_groups(_LINE).struct.unnest().select(pl.all().replace("-", None))
-    return parts.with_columns(pl.col("user").replace('""', None))
+def read(file: Path) -> Iterator[pl.DataFrame]:
+    return w3c.with_fields(text.lines(file, LOG_LINE))
+
+
+def reopened(rows: pl.DataFrame) -> pl.DataFrame:
+    """Archived rows, with the lines that the first readers set aside as lines again."""
+    if MALFORMED not in rows:
+        return rows
+    is_line = pl.col(FAULT).str.ends_with("combined log format")
+    lines = pl.coalesce(pl.selectors.by_name(LOG_LINE, require_all=False), pl.when(is_line).then(MALFORMED))
+    return rows.with_columns(lines.alias(LOG_LINE), pl.when(~is_line).then(pl.col(MALFORMED, FAULT)))
+
+
+def parse(
+    rows: pl.DataFrame, is_wanted: Callable[[str], bool], log_format: str | None = None
+) -> tuple[pl.DataFrame, pl.Series]:
+    """The parts of each row's line, and what is wrong with it."""
+    lines = rows[LOG_LINE].alias("")
+    parts: dict[str, pl.Series] = {}
+
+    def add(found: pl.DataFrame, fits: pl.Series) -> pl.Series:
+        for column in found:
+            parts[column.name] = first_of(
+                only(column, fits), parts.get(column.name, column.clear(lines.len()))
+            )
+        return only(lines, ~fits.fill_null(False))
+
+    if log_format is not None:
+        lines = add(*custom.parse(lines, log_format))
+        return pl.DataFrame(parts), label(
+            "malformed line: it does not fit source.log_format", lines.is_not_null()
+        )
+    for fields in rows[LOG_FIELDS].drop_nulls().unique().sort() if LOG_FIELDS in rows else ():
+        lines = add(*w3c.parse(only(lines, rows[LOG_FIELDS] == fields), fields))
+    if lines.count():
+        found, fits = combined.parse(lines, is_wanted)
+        # A line that earlier readers accepted stays in its day, and so it keeps its time.
+        add(found.select("time"), lines.str.contains('] "', literal=True))
+        lines = add(found, fits)
+    if lines.count():
+        lines = add(*load_balancer.parse(lines))
+    return pl.DataFrame(parts), label(_UNKNOWN, lines.is_not_null())

@@ -36,6 +36,28 @@ _SELF_DECLARED = r"(?i:bot[/;)]|\bbot\b|spider|crawler|scrapy|httrack|\+https?:/
 _ALSO_PEOPLE = re.compile(
     r"\^?(MetaIAB|Viber|Sogou$|Sonic|Fluid|Daum|Silk|Valve|Tumblr|Notion|Asana|Trae|Podimo|GoPay|Goodreads|Stape)"
 )
+# An app's own hits can carry these agents. A request for a page that does is a program's.
+_ONLY_IN_LOGS = {"http-library", "feed-reader"}
+_SCRIPT = (
+    r"(?i:rss|feed|podcast|http.?client|powershell|health.?check|^(java|ruby|node|undici|python|php|dart)\b)"
+)
+_PRODUCT = r"^[^/()]+/v?[0-9]"
+_BROWSER = (
+    r"(?i)^\W*(mozilla|opera|lynx|e?links|w3m|dillo|netsurf|ucweb|firefox|chrome|safari|mobilesafari|nokia)"
+)
+
+
+def are_scripts(agents: pl.Series) -> pl.Series:
+    """Whether each agent is an HTTP library's or a feed reader's, or names a program that is no browser."""
+    from crawleruseragents import CRAWLER_USER_AGENTS_DATA  # type: ignore[import-untyped]
+
+    listed = (
+        entry["pattern"] for entry in CRAWLER_USER_AGENTS_DATA if _ONLY_IN_LOGS & set(entry.get("tags", ()))
+    )
+    distinct = agents.drop_nulls().unique()
+    is_program = distinct.str.contains(_PRODUCT) & ~distinct.str.contains(_BROWSER)
+    is_script = is_program | distinct.str.contains("|".join((_SCRIPT, *listed)))
+    return agents.is_in(distinct.filter(is_script).implode()).fill_null(False)
 
 
 def describe(agents: pl.Series, fields: list[str]) -> list[pl.Series]:
@@ -80,11 +102,11 @@ def _resolver() -> "Resolver":
 
 @cache
 def _crawler_pattern() -> str:
-    from crawleruseragents import CRAWLER_USER_AGENTS_DATA  # type: ignore[import-untyped]
+    from crawleruseragents import CRAWLER_USER_AGENTS_DATA
 
     listed = (
         entry["pattern"]
         for entry in CRAWLER_USER_AGENTS_DATA
-        if "http-library" not in entry.get("tags", ()) and not _ALSO_PEOPLE.match(entry["pattern"])
+        if _ONLY_IN_LOGS.isdisjoint(entry.get("tags", ())) and not _ALSO_PEOPLE.match(entry["pattern"])
     )
     return "|".join((_SELF_DECLARED, *listed))

@@ -15,12 +15,16 @@ _SIGNS = {
 _NAMES = {"US$": "USD", "R$": "BRL", "EURO": "EUR", "EUROS": "EUR", "RMB": "CNY"}
 
 
+def shown_in(amounts: pl.Series) -> pl.Series:
+    """The code or sign that is written beside each amount."""
+    if amounts.dtype != pl.String or amounts.cast(pl.Float64, strict=False).count() == amounts.count():
+        return nulls(amounts.len())
+    return first_of(amounts.str.extract(f"(?i)({'|'.join(CODES)})"), amounts.str.extract(r"(\p{Sc})"))
+
+
 def read_currencies(named: pl.Series, amounts: pl.Series) -> pl.Series:
     """The ISO code of the currency that is `named`, or else of the one that a written amount shows."""
-    shown = nulls(named.len())
-    if amounts.dtype == pl.String and amounts.cast(pl.Float64, strict=False).count() < amounts.count():
-        shown = first_of(amounts.str.extract(f"(?i)({'|'.join(CODES)})"), amounts.str.extract(r"(\p{Sc})"))
-    written = first_of(without_placeholders(named), shown)
+    written = first_of(without_placeholders(named), shown_in(amounts))
     if (distinct := written.drop_nulls().unique()).is_empty():
         return written
     codes = distinct.str.normalize("NFKC").str.strip_chars().str.to_uppercase().replace(_SIGNS | _NAMES)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from usage_platform.sources.columns import Columns, holds
+from usage_platform.sources.columns import Columns, among, holds
 from usage_platform.sources.formats.format import Format
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import JSON_LINE, RESERVED, SEPARATOR
@@ -35,7 +35,9 @@ def _is_id(field: str) -> bool:
 
 def inputs(form: Format) -> tuple[str, ...]:
     """The columns that ids are read from."""
-    return (*form.inputs(*filter(_is_id, form.rules)), *(["ids.*"] if form.keeps_all_columns else []))
+    rules = (rule for field, rule in form.rules.items() if _is_id(field))
+    names = (name for rule in rules for name in rule.inputs if name not in rule.conditions)
+    return (*names, *(["ids.*"] if form.keeps_all_columns else []))
 
 
 def as_written(
@@ -84,7 +86,7 @@ def checked(rows: pl.DataFrame, form: Format) -> dict[str, pl.Series]:
     if rows.is_empty():
         return {}
     wanted = inputs(form)
-    columns = Columns(rows, wanted)
+    columns = Columns(rows, among(wanted))
     found = columns.leaves(*(name for name in wanted if name != "ids.*"))
     if "ids.*" in wanted:
         found |= {n: v for n, v in columns.leaves("ids.*").items() if re.match(r"(?i)ids[._ ]", n)}

@@ -35,6 +35,29 @@ def label(text: str, where: pl.Series) -> pl.Series:
     return only(pl.Series([text]).new_from_index(0, where.len()), where)
 
 
+def is_one_of(values: pl.Series, names: Sequence[str]) -> pl.Series:
+    """Whether a value is one of these names, which are lower-case letters alone. Never null."""
+    distinct = values.drop_nulls().unique()
+    letters = distinct.str.to_lowercase().str.replace_all("[^a-z]", "")
+    return values.is_in(distinct.filter(letters.is_in(names)).implode()).fill_null(False)
+
+
+def matches(values: pl.Series, pattern: str) -> pl.Series:
+    """Whether each of some values that repeat a lot holds the pattern. Never null."""
+    distinct = values.drop_nulls().unique()
+    return values.is_in(distinct.filter(distinct.str.contains(pattern)).implode()).fill_null(False)
+
+
+def first_in_list(values: pl.Series) -> pl.Series:
+    """Text as it is, and of a JSON list its first item."""
+    is_list = values.str.starts_with('["') | values.str.contains(r"^\[[0-9]*\]$")
+    return (
+        only(values, is_list).str.json_path_match("$[0]").zip_with(is_list, values)
+        if is_list.any()
+        else values
+    )
+
+
 def without_placeholders(values: pl.Series) -> pl.Series:
     if not values.count():
         return values

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 
 from usage_platform import sources
@@ -31,6 +32,7 @@ _PARTITIONS = (
 )
 _NULL, _OUT_OF_RANGE = "__NULL__", "__UNPARTITIONED__"
 _RANGE = (datetime(1960, 1, 1, tzinfo=UTC), datetime(2160, 1, 1, tzinfo=UTC))
+_INTRADAY = "intraday_"
 _INGESTION_TIME = "_PARTITIONTIME"
 # Columns known to be no earlier than a hit's own day. Of others, such as a sign-up date, nothing follows.
 _NOT_BEFORE_THE_HIT = {
@@ -67,8 +69,11 @@ class SourceTable:
         path, _, partition = name.partition("$")
         file = into / "rows.parquet"
         with explained(f"read {name}", InputError):
-            table = self._get(path)
+            table = self._shard(path) if self._table.endswith("*") else self._get(path)
             available = [field.name for field in table.schema]
+            if _INTRADAY in table.table_id:
+                # Only the final tables say who was active.
+                available = [column for column in available if column != "is_active_user"]
             # With no column selected BigQuery sends all. The reader will say what is missing.
             columns = sources.needed_columns(self._source, available) or available[:1]
             condition = _restriction(table, partition) if partition else ""
@@ -104,20 +109,36 @@ class SourceTable:
     def _shards(self) -> dict[str, str]:
         prefix = self._table[:-1]
         rows = list(self.connection.rows(_SHARDS.format(self._dataset), {"prefix": prefix}))
-        # GA4's `intraday` and `fresh` tables are replaced by the day's final one.
-        final = [row for row in rows if not re.search(r"_(intraday|fresh)_\d{8}$", row.table_id)]
-        shards = [row for row in final if re.fullmatch(r"\d*", row.table_id[len(prefix) :])]
-        days = {row.table_id: _start(row.table_id[-8:]) for row in shards}
-        if not any(days.values()) and (final or not rows or "intraday" in prefix):
+        named = (re.fullmatch(r"(intraday_|fresh_)?(\d+)", row.table_id[len(prefix) :]) for row in rows)
+        shards = {(found[1], prefix + found[2]): row for found, row in zip(named, rows, strict=True) if found}
+        shards |= {(None, row.table_id): row for row in rows if row.table_id == prefix}
+        days = {name: day for _, name in shards if (day := _start(name[-8:]))}
+        if not days:
             raise InputError(
                 f"No table in {self._dataset} is called {prefix} and a date, such as events_20260131 for "
-                "events_*. Correct source.table. GA4's intraday tables are not read."
+                "events_*. Correct source.table."
             )
-        return {
-            f"{self._dataset}.{row.table_id}": fingerprint(row.row_count, row.last_modified_time)
-            for row in shards
-            if (day := days[row.table_id]) and not self._is_too_early(day + DAY)
+        final = {name: row for (kind, name), row in shards.items() if kind is None and name in days}
+        # GA4 replaces a day's intraday table with a final one, if it writes those, within three days.
+        patience = DAY * (3 if final else 0)
+        streamed = {
+            name: row
+            for (kind, name), row in shards.items()
+            if kind == _INTRADAY and name in days and days[name] + DAY + patience <= datetime.now(UTC)
         }
+        # Under the final table's name, so that it would still replace the other's rows.
+        return {
+            f"{self._dataset}.{name}": fingerprint(row.row_count, row.last_modified_time)
+            for name, row in sorted((streamed | final).items(), key=lambda entry: entry[0])
+            if not self._is_too_early(days[name] + DAY)
+        }
+
+    def _shard(self, path: str) -> bigquery.Table:
+        """A day's final table, or else its intraday one."""
+        try:
+            return self._get(path)
+        except NotFound:
+            return self._get(path[:-8] + _INTRADAY + path[-8:])
 
     def _partitions(self, name: str, table: bigquery.Table) -> dict[str, str]:
         column = _partition_column(table)
