@@ -7,14 +7,14 @@ from itertools import islice
 
 import dagster as dg
 
-from usage_platform.assets.metadata import SHOWN_ROWS, Metadata, as_table
+from usage_platform.assets.metadata import SHOWN_ROWS, Metadata, as_markdown, as_table
 from usage_platform.core.days import describe_days
 from usage_platform.core.errors import AuditError
 from usage_platform.orchestration.names import INTAKE, Names
 from usage_platform.pipeline.notices import TOPICS, Facts, Notice, Topic
 from usage_platform.tables.catalog import Catalog
 
-# On `intake`. Only the sensor can find it failed: a run that could say so has started.
+# On `intake`. It turns the graph red where a failing sensor would show only on a page of its own.
 RUNS_CAN_START = "runs_can_start"
 _SCHEMA = "schema"
 _DAMAGED_DAYS = "damaged days"
@@ -52,7 +52,7 @@ def of_topic(names: Names, topic: Topic, notices: Sequence[Notice]) -> Evaluatio
         passed=not notices,
         metadata={"findings": as_table(rows)} if rows else {},
         severity=dg.AssetCheckSeverity.ERROR if topic.is_error else dg.AssetCheckSeverity.WARN,
-        description=" ".join(notice.text for notice in notices[:SHOWN_ROWS]) or None,
+        description="\n\n".join(as_markdown(notice.text) for notice in notices[:SHOWN_ROWS]) or None,
     )
 
 
@@ -61,14 +61,21 @@ def of_notices(names: Names, facts: Facts, topics: Iterable[Topic]) -> list[Eval
 
 
 def of_sensor(names: Names, trouble: str | None) -> Evaluation:
-    return Evaluation(dg.AssetKey(names.key(INTAKE)), RUNS_CAN_START, trouble is None, description=trouble)
+    return Evaluation(
+        dg.AssetKey(names.key(INTAKE)),
+        RUNS_CAN_START,
+        trouble is None,
+        description=trouble and as_markdown(trouble),
+    )
 
 
 def of_failure(names: Names, catalog: Catalog, error: AuditError) -> Evaluation:
     """For the rule that stopped a run."""
     asset, check = _check_of(catalog, error)
     details: Metadata = {"day": str(error.day), "rule": error.rule, "sample rows": as_table(error.sample)}
-    return Evaluation(dg.AssetKey(names.key(asset)), check, False, details, description=str(error))
+    return Evaluation(
+        dg.AssetKey(names.key(asset)), check, False, details, description=as_markdown(str(error))
+    )
 
 
 def of_rules(
@@ -97,7 +104,9 @@ def of_rules(
             f'The stored {found[0].table} of {found[0].day} breaks the rule "{found[0].rule}". '
             "Materialize the damaged days to write them anew."
         )
-        evaluations.append(Evaluation(key, check, False, details, description=text, blocking=blocking))
+        evaluations.append(
+            Evaluation(key, check, False, details, description=as_markdown(text), blocking=blocking)
+        )
     return evaluations
 
 

@@ -71,13 +71,15 @@ def intake_assets(catalog: Catalog, names: Names) -> dg.AssetsDefinition:
             facts = Facts(store, state, make_plan(store, state))
             evaluations = checks.of_notices(names, facts, (each for each in TOPICS if each.asset == INTAKE))
         alerts.of_unreadable(store.config, receipt.unreadable)
-        for problem in receipt.unreadable.values():
-            context.log.warning(problem)
+        # The state keeps no problem of a table's partition, which every run tries again.
+        stuck = " ".join(
+            problem for name, problem in receipt.unreadable.items() if name not in state.problems
+        )
         if intake.key in selected:
             figures = config.done or figures_of(receipt)
             yield materialized(intake, STEADY, metadata=figures | metadata.of_deliveries(state))
         if rejected.key in selected:
             yield materialized(rejected, context.run.run_id, metadata=metadata.of_rejections(state))
-        yield from checks.report(context, [checks.of_sensor(names, None), *evaluations])
+        yield from checks.report(context, [checks.of_sensor(names, stuck or None), *evaluations])
 
     return assets

@@ -1,5 +1,6 @@
 """What the UI shows of tables and materializations. No id goes in, since `forget` cannot reach it here."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
@@ -44,6 +45,11 @@ def as_table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
         [dg.TableRecord(dict(row)) for row in rows],
         dg.TableSchema([dg.TableColumn(name) for name in columns]),
     )
+
+
+def as_markdown(text: str) -> str:
+    """Text for a description, escaped so that a file's name cannot become a link or an image."""
+    return re.sub(r"[\\`*_\[\]<>#|~&$]", r"\\\g<0>", text)
 
 
 def of_deliveries(state: State) -> Metadata:

@@ -8,6 +8,7 @@ from sqlalchemy.exc import OperationalError
 
 from tests.orchestration.support import Daemon, break_sessions, key_of, latest_check, rows_of, settle
 from tests.support import hit
+from usage_platform.deliveries import corrections
 from usage_platform.orchestration import sensing
 from usage_platform.orchestration.names import HEARTBEAT_TAG
 from usage_platform.pipeline import plan
@@ -165,3 +166,18 @@ def test_a_source_that_is_gone_warns_until_it_is_back(project, daemon, instance)
     (project.folder / "unmounted").rename(project.folder / "inbox")
     daemon.tick()
     assert latest_check(instance, "intake", "sources_exist").passed
+
+
+def test_rejected_rows_that_are_withdrawn_leave_the_count_without_a_run(project, daemon, instance):
+    def shown():
+        assert not daemon.tick().run_requests
+        event = instance.get_latest_materialization_event(dg.AssetKey("rejected"))
+        return event.asset_materialization.metadata["dagster/row_count"].value
+
+    project.configure(first_day=key_of(2))
+    project.run(hit("a", 2))
+    before = set(project.store.state.read().deliveries)
+    project.run(hit("too early", 1))
+    assert shown() == 1
+    corrections.withdraw(project.store, set(project.store.state.read().deliveries) - before, print)
+    assert shown() == 0

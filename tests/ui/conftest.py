@@ -1,3 +1,4 @@
+import itertools
 import shutil
 from pathlib import Path
 
@@ -20,9 +21,27 @@ def browser():
 
 @pytest.fixture
 def page(browser, ui, request):
-    """Leaves a screenshot in build/screenshots."""
+    """Leaves a screenshot in build/screenshots if the test fails."""
     page = browser.new_page(base_url=ui.url, viewport={"width": 1600, "height": 1000})
     page.set_default_timeout(120_000)
+    failed = request.session.testsfailed
     yield page
-    page.screenshot(path=SCREENSHOTS / f"{request.node.name}.png")
+    if request.session.testsfailed > failed:
+        page.screenshot(path=SCREENSHOTS / f"{request.node.name}.png")
     page.close()
+
+
+@pytest.fixture
+def see(page, request):
+    """Opens a page, waits for each text on it, and leaves a screenshot."""
+    numbers = itertools.count(1)
+
+    def see(address, *texts):
+        page.goto(address)
+        for text in texts:
+            page.get_by_text(text).first.wait_for()
+        # Only for the picture: the graph's colours come after its names.
+        page.wait_for_timeout(5000 if "asset-groups" in address else 300)
+        page.screenshot(path=SCREENSHOTS / f"{request.node.name}-{next(numbers)}.png")
+
+    return see

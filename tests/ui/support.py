@@ -12,6 +12,27 @@ from urllib.request import ProxyHandler, Request, build_opener
 import psutil
 
 DEADLINE_SECONDS = 240
+_CHECKS = """{ assetNodes { assetKey { path } assetChecksOrError { ... on AssetChecks { checks { name
+    executionForLatestMaterialization { status evaluation { description metadataEntries { label
+        ... on TextMetadataEntry { text } } } } } } } } }"""
+_HISTORY = """query ($key: AssetKeyInput!, $name: String!) {
+    assetCheckExecutions(assetKey: $key, checkName: $name, limit: 1000) { status } }"""
+_SYNC = """query ($keys: [AssetKeyInput!], $days: [String!]) {
+    assetNodes(assetKeys: $keys) { assetKey { path } staleStatusByPartition(partitions: $days) } }"""
+_LOG = """query ($id: ID!) {
+    logsForRun(runId: $id) { ... on EventConnection { events { ... on MessageEvent { message } } } } }"""
+
+
+def _environment():
+    return {key: value for key, value in os.environ.items() if not key.startswith(("DAGSTER", "SLACK"))}
+
+
+def command(project, *words):
+    """Runs a command as a process, and returns all that it printed."""
+    words = [sys.executable, "-m", "usage_platform", *words]
+    done = subprocess.run(words, cwd=project.folder, env=_environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
 
 
 def eventually(look, what):
@@ -30,7 +51,7 @@ class Ui:
         self.process = subprocess.Popen(
             [sys.executable, "-m", "usage_platform", "ui", "--port", str(self.port)],
             cwd=project.folder,
-            env={key: value for key, value in os.environ.items() if not key.startswith(("DAGSTER", "SLACK"))},
+            env=_environment(),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -45,7 +66,9 @@ class Ui:
 
     def runs(self):
         """The latest first."""
-        found = self.ask("{ runsOrError { ... on Runs { results { id status tags { key value } } } } }")
+        found = self.ask(
+            "{ runsOrError { ... on Runs { results { id status jobName tags { key value } } } } }"
+        )
         return [run | {tag["key"]: tag["value"] for tag in run["tags"]} for run in found["results"]]
 
     def partitions(self):
@@ -53,6 +76,42 @@ class Ui:
             '{ assetNodeOrError(assetKey: {path: ["hits"]}) { ... on AssetNode { partitionKeys } } }'
         )
         return node.get("partitionKeys", [])
+
+    def checks(self):
+        """What each check shows, by its asset and name. None stands for "Not evaluated"."""
+        return {
+            (node["assetKey"]["path"][0], check["name"]): check["executionForLatestMaterialization"]
+            for node in self.ask(_CHECKS)
+            for check in node["assetChecksOrError"]["checks"]
+        }
+
+    def failing(self):
+        """The names of the checks that do not show as passed."""
+        return {
+            name for (_, name), shown in self.checks().items() if not shown or shown["status"] != "SUCCEEDED"
+        }
+
+    def history(self, asset, check):
+        return [each["status"] for each in self.ask(_HISTORY, key={"path": [asset]}, name=check)]
+
+    def unsynced(self, days):
+        """Each daily asset's days that show as "Unsynced"."""
+        found = {
+            node["assetKey"]["path"][0]: [
+                day
+                for day, status in zip(days, node["staleStatusByPartition"], strict=True)
+                if status != "FRESH"
+            ]
+            for node in self.ask(_SYNC, days=days, keys=[{"path": [name]} for name in self.tables])
+        }
+        return {name: days for name, days in found.items() if days}
+
+    def log(self, run_id):
+        return "\n".join(event.get("message", "") for event in self.ask(_LOG, id=run_id)["events"])
+
+    @property
+    def tables(self):
+        return [table.name for table in self.project.store.catalog.assets]
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
@@ -68,7 +127,8 @@ def is_alive(process):
 def running_ui(project):
     ui = Ui(project)
     try:
-        assert ui.process.stdout.readline().strip() == ui.url, ui.process.stderr.read()
+        ui.address = ui.process.stdout.readline().strip()
+        assert ui.address.startswith(ui.url), ui.process.stderr.read()
         yield ui
     finally:
         ui.process.terminate()

@@ -1,55 +1,80 @@
-"""One project under the real webserver and daemon. Yesterday has no hits."""
+"""One project under the real webserver and daemon. Each test leaves it as healthy as it found it."""
 
 import json
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
 from tests.orchestration.support import settle
 from tests.support import Project, assert_same_tables
-from tests.ui.support import eventually, running_ui
+from tests.ui.support import command, eventually, running_ui
 
 pytestmark = pytest.mark.browser
 
 NOON = datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0)
 CLIENT = "client-4711"
-HITS = [
-    {"client_id": client, "tstamp": NOON - timedelta(ago)} for ago in (5, 4, 3) for client in (CLIENT, "b")
-]
-EARLIER_AND_LATER = [{"client_id": "b", "tstamp": NOON - timedelta(ago)} for ago in (6, 2)]
-JOB_BACKFILL = """mutation ($days: [String!]) { launchPartitionBackfill(backfillParams: {
-    partitionNames: $days, selector: {partitionSetName: "update_partition_set", repositorySelector: {
-        repositoryName: "__repository__", repositoryLocationName: "usage_platform"}}}) { __typename } }"""
-BACKFILLS = "{ partitionBackfillsOrError { ... on PartitionBackfills { results { status } } } }"
+# Yesterday has no hits, and the day before has far too few.
+SIZES = {**dict.fromkeys(range(10, 2, -1), 120), 2: 5}
+KNOWN_WARNING = {"volume_is_usual"}
+SETTINGS = {"source": [{"path": "inbox"}]}
+NOISE = ("did not yield", "Data version mismatch", "not selected")
+BACKFILL = """mutation ($params: LaunchBackfillParams!) {
+    launchPartitionBackfill(backfillParams: $params) { ... on LaunchBackfillSuccess { backfillId } } }"""
+JOB = {
+    "partitionSetName": "update_partition_set",
+    "repositorySelector": {"repositoryName": "__repository__", "repositoryLocationName": "usage_platform"},
+}
+BACKFILLS = "{ partitionBackfillsOrError { ... on PartitionBackfills { results { id status } } } }"
+PROGRESS = """query ($id: String!) { partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill {
+    assetBackfillData { assetBackfillStatuses { ... on AssetPartitionsStatusCounts {
+        numPartitionsTargeted numPartitionsMaterialized } } } } } }"""
+TICKS = """{ sensorOrError(sensorSelector: {sensorName: "keep_up_to_date", repositoryName: "__repository__",
+    repositoryLocationName: "usage_platform"}) {
+    ... on Sensor { sensorState { ticks(limit: 3) { status } } } } }"""
+ROWS = """{ assetNodeOrError(assetKey: {path: ["rejected"]}) { ... on AssetNode {
+    assetMaterializations(limit: 1) {
+        metadataEntries { label ... on IntMetadataEntry { intValue } } } } } }"""
 
 
 def day(ago):
     return str((NOON - timedelta(ago)).date())
 
 
-def wait_for_runs(ui, before, number):
+def hits_of(ago, number):
+    moment = NOON - timedelta(ago)
+    return [{"client_id": f"{CLIENT}-{n}", "tstamp": moment, "plan": "free"} for n in range(number)]
+
+
+def wait_for_runs(ui, before, *statuses):
     def finished():
         new = ui.runs()[: -before or None]
-        return len(new) >= number and all(run["status"] in ("SUCCESS", "FAILURE") for run in new) and new
+        return (
+            len(new) >= len(statuses) and all(run["status"] in ("SUCCESS", "FAILURE") for run in new) and new
+        )
 
-    runs = eventually(finished, f"{number} runs to finish")
-    assert [run["status"] for run in runs] == ["SUCCESS"] * number
+    runs = eventually(finished, f"{len(statuses)} runs to finish")
+    assert [run["status"] for run in runs] == list(statuses)
+    assert [words for run in runs for words in NOISE if words in ui.log(run["id"])] == []
     return runs
 
 
-def drop(ui, *hits):
-    """As `mv` would a finished file. Returns the run that follows."""
-    before = len(ui.runs())
-    settle(ui.project.deliver(*hits))
-    return wait_for_runs(ui, before, 1)[0]
+def wait_for_checks(ui, *failing):
+    eventually(lambda: ui.failing() == {*KNOWN_WARNING, *failing}, f"just {failing} to fail")
+
+
+def wait_for_backfills(ui):
+    def ended():
+        found = {each["status"] for each in ui.ask(BACKFILLS)["results"]}
+        return "REQUESTED" not in found and found
+
+    assert eventually(ended, "the backfills to end") == {"COMPLETED_SUCCESS"}
 
 
 def assert_clean_tables(ui, folder):
     clean = Project(folder)
-    lines = [
-        line for file in (ui.project.folder / "inbox").iterdir() for line in file.read_text().splitlines()
-    ]
-    clean.run(*map(json.loads, lines))
+    files = (ui.project.folder / "inbox").glob("*.ndjson")
+    clean.run(*(json.loads(line) for file in files for line in file.read_text().splitlines()))
     assert_same_tables(ui.project, clean)
 
 
@@ -57,61 +82,153 @@ def built_by(ui):
     return {str(each): record.run_id for each, record in ui.project.store.state.read().days.items()}
 
 
+def materialize(ui, page, asset, days):
+    before = len(ui.runs())
+    page.goto(f"/assets/{asset}")
+    page.get_by_role("button", name="Materialize").first.click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("textbox").fill(days)
+    dialog.get_by_role("textbox").press("Enter")
+    dialog.get_by_role("button", name="Launch 1 run").click()
+    return wait_for_runs(ui, before, "SUCCESS")[0]
+
+
+def rejected_rows(ui):
+    (latest,) = ui.ask(ROWS)["assetMaterializations"]
+    return {entry["label"]: entry.get("intValue") for entry in latest["metadataEntries"]}["dagster/row_count"]
+
+
 @pytest.fixture(scope="module")
 def ui(tmp_path_factory):
-    with running_ui(Project(tmp_path_factory.mktemp("project"))) as ui:
-        assert day(4) not in ui.partitions()
-        drop(ui, *HITS)
-        eventually(lambda: day(4) in ui.partitions(), "the first days to appear")
+    project = Project(tmp_path_factory.mktemp("project"), **SETTINGS)
+    project.deliver(*(hit for ago, number in SIZES.items() for hit in hits_of(ago, number)))
+    command(project, "run")
+    with running_ui(project) as ui:
         yield ui
 
 
-def test_a_dropped_file_becomes_tables_and_its_days_appear(ui, page, tmp_path):
-    run = drop(ui, *EARLIER_AND_LATER)
+def test_the_printed_address_opens_the_whole_graph(ui, see):
+    see(ui.address, *ui.tables, "intake", "rejected")
+    assert ui.failing() == KNOWN_WARNING
+    assert ui.unsynced(ui.partitions()) == {}
+    see("/assets/raw_hits", "ids.*", "properties.*")
+
+
+def test_a_run_of_the_command_says_what_it_built_and_offers_no_repeat(ui, page, see):
+    run = ui.runs()[-1]
+    assert f"Writing 9 days, {day(10)} to {day(2)}, which were missing or stale." in ui.log(run["id"])
+    assert not any(words in ui.log(run["id"]) for words in NOISE)
+    see(f"/runs/{run['id']}", "RUN_SUCCESS")
+    assert page.get_by_role("button", name="Re-execute").first.is_disabled()
+
+
+def test_a_damaged_day_fails_execute_all_until_it_is_materialized(ui, page, see, tmp_path):
+    (file,) = ui.project.store.tables.files("sessions")[(NOON - timedelta(5)).date()]
+    pl.read_parquet(file).head(10).write_parquet(file)
+    before = len(ui.runs())
+    see("/assets/sessions?view=checks", "This is a blocking asset check")
+    page.get_by_role("button", name="Execute all").click()
+    wait_for_runs(ui, before, "FAILURE")
+    assert ui.failing() == {*KNOWN_WARNING, "schema"}
+    see("/assets/sessions?view=checks", f"The stored sessions of {day(5)}")
+
+    run = materialize(ui, page, "sessions", day(5))
+
+    assert [each for each, run_id in built_by(ui).items() if run_id == run["id"]] == [day(5)]
+    assert pl.read_parquet(file).height == SIZES[5]
+    assert_clean_tables(ui, tmp_path)
+    assert "Also writing raw_hits, hits" in ui.log(run["id"])
+    # The unusual day still warns, and no check is left without a result.
+    assert ui.failing() == KNOWN_WARNING
+    shown = [
+        each["evaluation"]["metadataEntries"] for (_, name), each in ui.checks().items() if name == "schema"
+    ]
+    assert shown == [[{"label": "days", "text": day(5)}]] * len(ui.tables)
+    assert ui.unsynced(ui.partitions()) == {}
+    see("/assets/clients_daily?view=checks", "Passed", day(5))
+    see(f"/assets/sessions?view=partitions&partition={day(5)}", str(SIZES[5]))
+
+
+def test_files_come_and_go(ui, see, tmp_path):
+    inbox, before = ui.project.folder / "inbox", len(ui.runs())
+    (inbox / ".broken").write_text("colour,size\nred,large\n")
+    (inbox / ".undated").write_text("client_id,tstamp\n" + f"a,{NOON.isoformat()}\n" * 20 + "b,\n")
+    for draft, name in ((".broken", "[broken](x).csv"), (".undated", "undated.csv")):
+        settle(inbox / draft).rename(inbox / name)
+    settle(ui.project.deliver(*hits_of(11, 120)))
+    (run,) = wait_for_runs(ui, before, "SUCCESS")
     assert run["dagster/sensor_name"] == "keep_up_to_date"
-    assert built_by(ui) == {day(ago): run["id"] for ago in range(2, 7)}
-    assert_clean_tables(ui, tmp_path)
     eventually(lambda: ui.partitions() == sorted(built_by(ui)), "the new days to appear")
-    page.goto(f"/assets/clients_last_seen?view=partitions&partition={day(6)}")
-    page.get_by_text("DAU", exact=True).wait_for()
+    assert (ui.partitions()[0], rejected_rows(ui)) == (day(11), 1)
+    assert ui.failing() == {*KNOWN_WARNING, "files_are_readable"}
+    see(
+        "/assets/intake?view=checks&checkDetail=files_are_readable",
+        "Unreadable: Cannot read inbox/[broken](x).csv",
+    )
+    see("/assets/intake", "inbox/undated.csv")
 
-
-def test_materializing_a_day(ui, page, tmp_path):
-    before = len(ui.runs())
-    page.goto("/assets/sessions")
-    page.get_by_role("button", name="Materialize").first.click()
-    dialog = page.get_by_role("dialog")
-    dialog.get_by_role("textbox").fill(day(3))
-    dialog.get_by_role("textbox").press("Enter")
-    dialog.get_by_role("button", name="Launch 1 run").click()
-    (run,) = wait_for_runs(ui, before, 1)
-    assert [each for each, run_id in built_by(ui).items() if run_id == run["id"]] == [day(3)]
+    (inbox / "[broken](x).csv").unlink()
+    command(ui.project, "withdraw", "inbox/undated.csv", "--yes")
+    wait_for_checks(ui)
+    eventually(lambda: rejected_rows(ui) == 0, "the count of rejected rows")
     assert_clean_tables(ui, tmp_path)
-    page.goto("/assets/sessions?view=checks")
-    page.get_by_text(day(3)).first.wait_for()
 
 
-def test_an_asset_backfill_and_a_job_backfill_at_once(ui, page, tmp_path):
-    before = len(ui.runs())
-    page.goto("/asset-groups")
+def test_what_status_knows_shows_without_a_run(ui, see):
+    project, before = ui.project, len(ui.runs())
+    gone = [{"path": "inbox"}, {"path": "unmounted", "site_id": "shop"}]
+    project.configure(source=gone, sessions={"timeout_minutes": 31})
+    wait_for_checks(ui, "sources_exist", "settings_are_applied")
+    assert "Built under other settings" in command(project, "query", "SELECT 1")
+    eventually(lambda: ui.unsynced([day(5)]).get("sessions"), "the new code version")
+    see("/assets/raw_hits?view=checks&checkDetail=settings_are_applied", "Built under other settings")
+    see(ui.address, "sessions")
+
+    for settings, words in (({"timezone": "Asia/Tokyo"}, "Asia/Tokyo"), ({"timezon": "UTC"}, "unknown key")):
+        (project.folder / "usage.yaml").write_text(json.dumps(SETTINGS | settings))
+        eventually(lambda words=words: words in str(ui.checks()["intake", "runs_can_start"]), words)
+    assert "runs_can_start" in ui.failing()
+    assert "FAILURE" in [tick["status"] for tick in ui.ask(TICKS)["sensorState"]["ticks"]]
+    see(ui.address, "intake")
+    see("/assets/intake?view=checks&checkDetail=runs_can_start", "No run can start")
+
+    project.configure(**SETTINGS)
+    wait_for_checks(ui)
+    assert len(ui.runs()) == before
+
+
+def test_backfills_end_at_100_percent_and_skip_no_check(ui, page, see, tmp_path):
+    # The days after a changed one are written too, and the sessions of the day before.
+    with ui.project.store.lock(print):
+        state = ui.project.store.state.read()
+        state.days[(NOON - timedelta(7)).date()].source_settings = ["of another time"]
+        ui.project.store.state.write(state)
+    before, days = len(ui.runs()), [day(7), day(6), day(5)]
+    keys = [{"path": [name]} for name in ui.tables]
+    backfill = ui.ask(BACKFILL, params={"assetSelection": keys, "partitionNames": days})["backfillId"]
+    (run,) = wait_for_runs(ui, before, "SUCCESS")
+    assert f"Also writing 3 days, {day(4)} to {day(2)}: they build on days" in ui.log(run["id"])
+    assert f"Also writing sessions of {day(8)}" in ui.log(run["id"])
+
+    assert ui.ask(BACKFILL, params={"selector": JOB, "partitionNames": days})["backfillId"]
+    page.goto(ui.address)
     page.get_by_role("button", name="Materialize all").click()
     dialog = page.get_by_role("dialog")
     dialog.get_by_role("button", name="All", exact=True).click()
     dialog.get_by_role("button", name="Launch backfill").click()
     dialog.wait_for(state="hidden")
-    assert ui.ask(JOB_BACKFILL, days=[day(5), day(4), day(3)])["__typename"] == "LaunchBackfillSuccess"
+    wait_for_backfills(ui)
 
-    def statuses():
-        found = [backfill["status"] for backfill in ui.ask(BACKFILLS)["results"]]
-        return len(found) == 2 and "REQUESTED" not in found and found
-
-    assert eventually(statuses, "the backfills to end") == ["COMPLETED_SUCCESS"] * 2
     # `intake` has no days, and gets a run of its own.
-    runs = wait_for_runs(ui, before, 3)
-    assert set(built_by(ui).values()) <= {run["id"] for run in runs}
+    wait_for_runs(ui, before, *["SUCCESS"] * 4)
+    progress = ui.ask(PROGRESS, id=backfill)["assetBackfillData"]["assetBackfillStatuses"]
+    assert progress == [{"numPartitionsTargeted": 3, "numPartitionsMaterialized": 3}] * len(keys)
+    assert [check for check in ui.checks() if "SKIPPED" in ui.history(*check)] == []
+    assert ui.failing() == KNOWN_WARNING
+    assert ui.unsynced(ui.partitions()) == {}
     assert_clean_tables(ui, tmp_path)
-    page.goto("/runs")
-    page.get_by_text("Success").first.wait_for()
+    see(f"/runs/b/{backfill}", "100%")
+    see("/assets/hits?view=checks&checkDetail=schema", "Passed")
 
 
 def test_dagsters_home_holds_no_id_and_sends_no_telemetry(ui):

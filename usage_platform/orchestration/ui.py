@@ -149,7 +149,7 @@ def _graph_page(config: Config) -> str:
     groups = dict.fromkeys(
         table.group for table in open_store(config).catalog.tables.values() if not table.is_internal
     )
-    return "/asset-groups?expanded=" + ",".join(f"__repository__@{_LOCATION}:{group}" for group in groups)
+    return "/asset-groups?expanded=" + ",".join(f"global@global:{group}" for group in groups)
 
 
 def _require_free(port: int) -> None:
