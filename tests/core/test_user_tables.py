@@ -105,9 +105,10 @@ def test_a_new_or_changed_table_is_built_alone_and_a_removed_one_is_deleted(proj
     assert rows(project, "mine", "submission_date", "n") == [(1, "x"), (2, "x"), (3, "x")]
     assert times() == before
 
+    (warehouse / "mine" / "notes.txt").touch()
     project.configure()
     project.run()
-    assert not (warehouse / "mine").exists()
+    assert [file.name for file in (warehouse / "mine").iterdir()] == ["notes.txt"]
     assert times() == before
     declare(project)
     assert project.plan().outdated == {"mine": day(1)}

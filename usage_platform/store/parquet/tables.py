@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -62,7 +63,11 @@ class ParquetTables(TableStore):
                 self._remove(self._folder / table / str(day))
 
     def drop_table(self, table: str) -> None:
-        self._remove(self._folder / table)
+        for folder in self._day_folders(table).values():
+            self._remove(folder)
+        # Anything else in it is not ours.
+        with suppress(OSError):
+            (self._folder / table).rmdir()
 
     def age_hits(self, before: date) -> list[date]:
         old = {day: folder for day, folder in sorted(self._day_folders("hits").items()) if day < before}
