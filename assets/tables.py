@@ -134,9 +134,10 @@ def _judge(
     state, is_only_checking = store.state.read(), not context.selected_asset_keys
     plan = make_plan(store, state)
     written = sorted({day for days in figures.values() for day in days})
-    suspects = plan.fresh
+    # A day with a cut-off file is not fresh, but is the first that needs judging.
+    suspects = [day for day in plan.days if day in state.days and not state.days[day].is_stale]
     if not is_only_checking:
-        suspects = sorted(checks.days_found_damaged(context.instance, names, store.catalog) & set(plan.fresh))
+        suspects = sorted(checks.days_found_damaged(context.instance, names, store.catalog) & set(suspects))
     elif not any(spec.blocking for spec in context.assets_def.check_specs):
         suspects = []
     damage = find_damage(store, state, suspects) if suspects else ()

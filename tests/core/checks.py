@@ -55,7 +55,16 @@ def ledger_of(project):
         map(length, ("hits_all", "trash", "rejected"))
     )
     assert min(ledger.too_late, ledger.unfinished, ledger.unbuilt) >= 0
-    assert ledger.taken_in == ledger.hits + ledger.trash + ledger.rejected + ledger.erased + ledger.waiting
+    assert (
+        ledger.taken_in
+        == ledger.hits
+        + ledger.trash
+        + ledger.rejected
+        + ledger.erased
+        + ledger.waiting
+        + ledger.replaced
+        + ledger.lost
+    )
     return ledger
 
 

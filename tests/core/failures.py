@@ -9,6 +9,8 @@ import pytest
 from tests.core.checks import ledger_of
 from tests.support import Project
 from usage_platform.core.hit import flatten
+from usage_platform.deliveries.verification import verify
+from usage_platform.store.archive import Inventory
 from usage_platform.store.files import scan_files
 
 
@@ -43,9 +45,8 @@ def assert_mended(project, after):
     ledger_of(project)
     warehouse, state = project.folder / "warehouse", project.store.state.read()
     assert [*warehouse.glob("staging/*"), *warehouse.glob("replaced/*")] == []
-    assert {folder.name for folder in warehouse.glob("archive/*")} == {
-        delivery.folder for delivery in state.deliveries.values()
-    }
+    assert project.store.archive.take_inventory(state) == Inventory()
+    assert verify(project.store, print) == []
 
 
 def copy_of(project, folder):

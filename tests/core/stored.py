@@ -15,7 +15,7 @@ import polars as pl
 from tests.reference import Key, Rules
 from tests.support import Project, at, hit
 from usage_platform.deliveries import corrections, forgetting
-from usage_platform.store.state import FORMAT_VERSION
+from usage_platform.store.migration import FORMAT_VERSION
 
 FOLDER = Path(__file__).with_name("stores")
 SETTINGS = {

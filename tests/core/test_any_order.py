@@ -20,7 +20,7 @@ from tests.support import Project, assert_same_tables
 from usage_platform.deliveries import corrections
 from usage_platform.deliveries.intake import take_in
 from usage_platform.pipeline import day_cache, overlap, plan
-from usage_platform.store import archive
+from usage_platform.store import pieces
 
 EFFORT = int(os.environ.get("USAGE_PLATFORM_EFFORT", "1"))
 SEEDS = st.integers(0, 2**32)
@@ -76,7 +76,7 @@ def play(seed, lengths, most_files, shards):
 def _treat_as_big(patch, rng):
     patch.setattr(day_cache, "MEMORY_ROWS", rng.choice([1, 8, 30]))
     patch.setattr(overlap, "OVERLAP_ROWS", rng.choice([5, 1000]))
-    patch.setattr(archive, "PIECE_ROWS", rng.choice([7, 20]))
+    patch.setattr(pieces, "PIECE_ROWS", rng.choice([7, 20]))
     patch.setattr(plan, "STRETCH_DAYS", rng.choice([1, 3, 10]))
 
 

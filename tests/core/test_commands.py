@@ -150,7 +150,7 @@ def test_a_folder_of_other_files_is_never_made_a_store(project, cli):
 
 
 @pytest.mark.parametrize(
-    ("state", "mend"), [("{", "backup"), (json.dumps({"format_version": 99}), "Upgrade")]
+    ("state", "mend"), [("{", "verify --repair"), (json.dumps({"format_version": 99}), "Upgrade")]
 )
 def test_a_state_that_cannot_be_read_stops_a_run_before_it_deletes(project, cli, state, mend):
     project.run(hit("a"))

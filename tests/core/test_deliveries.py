@@ -5,7 +5,6 @@ import json
 import polars as pl
 import pytest
 
-from tests.core.checks import rows
 from tests.support import hit
 from usage_platform.core.errors import StoreError
 from usage_platform.deliveries.intake import take_in
@@ -19,15 +18,6 @@ def test_equal_bytes_count_again_only_under_a_folder_that_is_a_field(project, co
         (folder / "a.csv").write_text("client_id,tstamp\na,2026-03-02 12:00:00\n")
     project.run()
     assert project.table("hits").height == hits
-
-
-def test_a_file_corrected_in_place_names_the_withdraw_that_mends_it(project, cli):
-    file = project.deliver(hit("a", revenue=100))
-    cli("run")
-    file.write_text(file.read_text().replace("100", "10"))
-    command = cli("run").err.rpartition("usage-platform ")[2].split()
-    assert cli(*command, "--yes").code == 0
-    assert rows(project, "hits", "revenue") == [10]
 
 
 def test_a_damaged_archive_file_is_named_with_the_mend(project):

@@ -10,9 +10,9 @@ from tests.core.checks import contents, day, ledger_of, rows
 from tests.support import Project, assert_same_tables, hit
 from usage_platform.core.errors import StoreError
 from usage_platform.deliveries import corrections, forgetting
-from usage_platform.deliveries.erasure import tombstone
 from usage_platform.deliveries.intake import take_in
-from usage_platform.store import archive
+from usage_platform.deliveries.tombstones import tombstone
+from usage_platform.store import pieces
 
 LAPTOP, PHONE, EMAIL = "laptop-of-ada", "phone-of-ada", "ada@example.test"
 SETTINGS = {
@@ -38,7 +38,8 @@ def traces(project, *secrets):
     found = []
     for file, content in contents(project.folder).items():
         if file.suffix == ".parquet":
-            content += repr(pl.read_parquet(io.BytesIO(content)).rows()).encode()
+            frame = pl.read_parquet(io.BytesIO(content))
+            content += repr((frame.schema, frame.rows())).encode()
         if file.parts[0] != "inbox" and any(secret.encode() in content for secret in secrets):
             found.append(str(file))
     return found
@@ -53,7 +54,8 @@ def filled(project):
 
 
 def test_no_byte_is_left_in_the_store_or_in_dagsters_home(filled, real_cli):
-    filled.deliver(*(hit(LAPTOP, 1, ids__email=f"alias{n}-of-ada") for n in range(5)))
+    emails = [EMAIL, *(f"alias{n}-of-ada" for n in range(5))]
+    filled.deliver(*(hit(LAPTOP, 1, ids__user_id="login-of-ada", ids__email=each) for each in emails))
     (filled.folder / "inbox" / "bad.csv").write_text(f"{LAPTOP},{EMAIL}\n{PHONE},{EMAIL}\n")
     assert real_cli("run").code == 1
     assert traces(filled, LAPTOP)
@@ -66,7 +68,7 @@ def test_no_byte_is_left_in_the_store_or_in_dagsters_home(filled, real_cli):
 
 
 def test_one_client_leads_to_the_whole_person_and_the_rest_stay(filled, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "PIECE_ROWS", 2)
+    monkeypatch.setattr(pieces, "PIECE_ROWS", 2)
     filled.run()
     filled.run(hit(PHONE, 1))
     assert ledger_of(filled).too_late == 1
@@ -114,7 +116,8 @@ def test_forgetting_the_only_person_empties_the_tables(project, cli):
 def test_a_value_that_many_share_takes_nobody_else_along(project):
     project.configure(**SETTINGS)
     project.run(*(hit(client, ids__email="office@example.test") for client in "abc"))
-    assert forgetting.find_person(project.store, ["a"], []) == forgetting.Person(["a"], [], hits=1)
+    person = forgetting.find_person(project.store, ["a"], [])
+    assert (person.clients, person.ids, forgetting.count_rows(project.store, person)) == (["a"], [], (1, 0))
 
 
 def test_a_client_that_only_older_source_settings_knew_is_not_reported_as_erased(project, cli):

@@ -9,7 +9,7 @@ from tests.core.checks import assert_like_reference, day, ledger_of
 from tests.support import hit
 from usage_platform.deliveries import corrections
 from usage_platform.pipeline.records import days_under_other_settings
-from usage_platform.store.state import FORMAT_VERSION
+from usage_platform.store.migration import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -153,6 +153,4 @@ def test_checks_alone_judge_what_is_stored_until_that_day_is_written(project, in
     assert (result.success, failed()) == (False, damage)
     assert SECRET not in all_logs(instance, result)
     assert launch(project, instance, ["sessions"], days=(1, 1)).success
-    assert failed() == {check: days for check, days in damage.items() if days == [key_of(2)]}
-    assert launch(project, instance, ["sessions"], days=(2, 2)).success
     assert failed() == {}

@@ -152,6 +152,9 @@ def test_it_follows_edits_and_reports_a_broken_file_once(project, daemon, slack)
     assert ["timezon" in message["all text"] for message in slack.messages] == [True]
     file = settle(project.deliver(hit("a")))
     project.configure(source={"path": "elsewhere"})
+    with pytest.raises(dg.Failure, match="elsewhere, which does not exist"):
+        daemon.tick()
+    (project.folder / "elsewhere").mkdir()
     assert not daemon.tick().run_requests
     assert latest_check(daemon.instance, "intake", "runs_can_start").passed
     file.parent.rename(project.folder / "elsewhere")

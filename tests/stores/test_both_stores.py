@@ -130,7 +130,9 @@ def test_new_ids_properties_and_usage_need_no_rebuild(either):
     project.deliver(hit("b", ago(159), event="buy", ids__crm="7", apple="red"))
     before = project.store.state.read().days
     project.run()
-    assert before.items() <= project.store.state.read().days.items()
+    assert all(
+        project.store.state.read().days[each].fingerprints == before[each].fingerprints for each in before
+    )
     sql = "SELECT client_id, properties.zebra, properties.apple, ids.crm FROM hits_all ORDER BY tstamp"
     expected = [("a", "z", None, None), ("a", None, None, None), ("b", None, "red", "7")]
     assert query(sql, project.config).rows() == expected

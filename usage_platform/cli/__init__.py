@@ -7,8 +7,21 @@ import sys
 
 import typer
 
-from usage_platform.cli import active_users, correct, demo, init, query, report, retention, run, settings, ui
-from usage_platform.cli.terminal import say
+from usage_platform.cli import (
+    active_users,
+    correct,
+    demo,
+    init,
+    privacy,
+    query,
+    report,
+    retention,
+    run,
+    settings,
+    ui,
+    upkeep,
+)
+from usage_platform.cli.terminal import say, use_utf8
 from usage_platform.cli.tuning import tune_process
 from usage_platform.core.errors import UsagePlatformError
 
@@ -31,7 +44,10 @@ for command in (
     correct.redo,
     correct.reset,
     correct.withdraw,
-    correct.forget,
+    privacy.forget,
+    privacy.person,
+    upkeep.verify,
+    upkeep.migrate,
     query.query,
     retention.retention,
     active_users.active_users,
@@ -43,6 +59,7 @@ for command in (
 
 def main() -> None:
     tune_process()
+    use_utf8()
     try:
         app()
     except UsagePlatformError as error:

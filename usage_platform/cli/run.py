@@ -39,7 +39,7 @@ def status(
     """Show built, stale and waiting days, and where every row is."""
     from usage_platform.cli import summary
     from usage_platform.config import load_config
-    from usage_platform.pipeline.notices import Reach, find_notices
+    from usage_platform.pipeline.notices import Facts, Reach, find_notices, store_is_whole
     from usage_platform.pipeline.plan import make_plan
     from usage_platform.store import open_store
 
@@ -61,3 +61,5 @@ def status(
             *(f"  {field} {value} ({state.pseudonym(value)})" for field, value in over),
         ]
     show("\n".join(lines))
+    if any(store_is_whole.find(Facts(store, state, plan))):
+        raise typer.Exit(1)

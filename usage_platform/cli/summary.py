@@ -17,6 +17,8 @@ def of_run(outcome: Outcome) -> Iterator[str]:
     receipt, built = outcome.receipt, outcome.built
     if receipt.taken:
         yield f"Took in {count(len(receipt.taken), 'file')} with {count(sum(receipt.taken.values()), 'row')}."
+    if receipt.restored:
+        yield f"Read {count(len(receipt.restored), 'file')} again, of which the archive had lost rows."
     if receipt.repeated:
         yield f"Skipped {count(len(receipt.repeated), 'file')} taken in or withdrawn before."
     if receipt.still_written:
@@ -54,7 +56,9 @@ def of_rows(state: State, plan: Plan) -> Iterator[str]:
         "trash": (ledger.trash, reasons(state, plan.fresh, "trash")),
         "rejected": (ledger.rejected, state.rejections.counts),
         "waiting": (ledger.waiting, waiting),
+        "replaced": (ledger.replaced, {}),
         "erased": (ledger.erased, {}),
+        "lost": (ledger.lost, {}),
     }
     width = len(f"{ledger.taken_in:,}") + 2
     yield f"The store has taken in {count(ledger.taken_in, 'row')}:"

@@ -28,6 +28,17 @@ class StoreError(UsagePlatformError):
     """The store cannot be read or written."""
 
 
+class DamagedStoreError(StoreError):
+    """The state, the archive and the tables do not fit together."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.cause} Nothing was deleted. To mend the store: usage-platform verify --repair"
+
+
 class PastLimitError(StoreError):
     """Archived rows turn out to be past a limit on deliveries."""
 

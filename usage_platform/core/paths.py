@@ -1,5 +1,11 @@
 """Paths that may be local or in a bucket."""
 
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
 from upath import UPath
 
 
@@ -10,3 +16,48 @@ def locate(location: str) -> UPath:
 
 def is_local(path: UPath) -> bool:
     return path.protocol in ("", "file")
+
+
+def make_folder(folder: UPath) -> None:
+    """Makes a local folder. A bucket has none, and the attempt would try to create the bucket."""
+    if is_local(folder):
+        Path(folder.path).mkdir(parents=True, exist_ok=True)
+
+
+def write_atomically(file: UPath, content: bytes) -> None:
+    """Replaces a file in one step, and through to the disk."""
+    if not is_local(file):
+        file.write_bytes(content)
+        return
+    draft = Path(f"{file.path}.new")
+    with draft.open("wb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    draft.replace(file.path)
+
+
+def copy_file(source: UPath, target: UPath) -> None:
+    make_folder(target.parent)
+    with source.open("rb") as reader, target.open("wb") as writer:
+        shutil.copyfileobj(reader, writer)
+
+
+def list_files(folder: UPath) -> dict[str, int]:
+    """The size of each file below a folder, by its path within it."""
+    if is_local(folder):
+        return dict(_sizes_below(folder.path, ""))
+    start = folder.path.rstrip("/") + "/"
+    found = folder.fs.find(start, detail=True)
+    return {name.removeprefix(start): info["size"] for name, info in found.items() if not name.endswith("/")}
+
+
+def _sizes_below(folder: str, prefix: str) -> Iterator[tuple[str, int]]:
+    # A writer may delete files while a reader lists them.
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                yield from _sizes_below(entry.path, f"{prefix}{entry.name}/")
+            else:
+                with suppress(FileNotFoundError):
+                    yield prefix + entry.name, entry.stat().st_size

@@ -1,17 +1,20 @@
 """Finds the files and table partitions that are new or changed, without reading any."""
 
+import os
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
 from upath import UPath
 
 from usage_platform.config import Config
 from usage_platform.config.source import Source
-from usage_platform.core.errors import UsageError
+from usage_platform.core.errors import ConfigError, UsageError
 from usage_platform.core.fingerprints import fingerprint
+from usage_platform.core.paths import is_local, locate
 from usage_platform.pipeline.plan import source_settings
 from usage_platform.sources import find_files
 from usage_platform.store.state import State
@@ -45,30 +48,40 @@ class PartitionArrival:
 Arrival = FileArrival | PartitionArrival
 
 
-def find_arrivals(config: Config, state: State, paths: Sequence[str] = ()) -> list[Arrival]:
-    """What `paths`, or else every source, holds that the store has not seen."""
+def find_arrivals(
+    config: Config, state: State, paths: Sequence[str] = (), again: Collection[str] = ()
+) -> list[Arrival]:
+    """What `paths`, or else every source, holds that the store has not seen, or needs `again`.
+
+    Without `again`, a source whose path does not exist is an error, unless it has delivered before.
+    """
+    incomplete = [key for key, delivery in state.deliveries.items() if delivery.is_incomplete]
+    wanted = {state.lineage_of(key) for key in (*again, *incomplete) if key in state.deliveries}
+    needed = {key for key in state.deliveries if state.lineage_of(key) in wanted} if wanted else set()
     arrivals: list[Arrival] = []
     for location in paths:
         files = _list(config, location)
-        if not files and not UPath(location).exists():
+        if not files and not locate(location).exists():
             raise UsageError(f"{location} does not exist. Name a file, a folder or a glob of hits.")
-        arrivals += _describe(files, _sources_of(config, files), is_named=UPath(location).is_file())
+        arrivals += _describe(files, _sources_of(config, files), is_named=locate(location).is_file())
     if not paths:
-        arrivals += _describe(*_in_sources(config), is_named=False)
+        files, sources = _in_sources(config)
         for source in config.sources:
             if source.table:
-                arrivals += _changed_partitions(config, state, source)
-    return [
-        arrival for arrival in arrivals if isinstance(arrival, PartitionArrival) or _is_news(arrival, state)
-    ]
+                arrivals += _changed_partitions(config, state, source, needed)
+            elif source not in sources.values() and not again:
+                _require_path(config, state, str(source.path))
+        arrivals += _describe(files, sources, is_named=False)
+    return [each for each in arrivals if isinstance(each, PartitionArrival) or _is_news(each, state, needed)]
 
 
 def name_of(config: Config, path: UPath | Path) -> str:
     """A file's name in the store: relative to the project, so that the project can move."""
-    if isinstance(path, UPath) and path.protocol not in ("", "file"):
+    if isinstance(path, UPath) and not is_local(path):
         return str(path)
     whole, project = Path(str(path)).resolve(), config.directory.resolve()
-    return (whole.relative_to(project) if whole.is_relative_to(project) else whole).as_posix()
+    name = (whole.relative_to(project) if whole.is_relative_to(project) else whole).as_posix()
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def stat(path: UPath) -> tuple[int, float]:
@@ -78,7 +91,7 @@ def stat(path: UPath) -> tuple[int, float]:
 
 def _list(config: Config, location: str) -> dict[str, UPath]:
     """The files by name. `run .` must not take the project's own files for hits."""
-    store = name_of(config, UPath(config.store.path)) + "/"
+    store = name_of(config, locate(config.store.path)) + "/"
     settings = config.file and name_of(config, config.file)
     files = {name_of(config, path): path for path in find_files(location)}
     return {name: path for name, path in files.items() if not name.startswith(store) and name != settings}
@@ -96,6 +109,22 @@ def _in_sources(config: Config) -> tuple[dict[str, UPath], dict[str, Source]]:
     return files, sources
 
 
+def _require_path(config: Config, state: State, location: str) -> None:
+    """Refuses a mistyped path, which would pass for a source that has nothing new."""
+    path = locate(location)
+    name = name_of(config, path)
+    seen = (*state.files, *(delivery.name for delivery in state.deliveries.values()))
+    if path.exists() or any(
+        each.startswith(f"{name}/") or each == name or fnmatch(each, name) for each in seen
+    ):
+        return
+    # A glob may wait for the first file in an empty folder.
+    if not (set(path.name) & set("*?[") and path.parent.exists() and not _list(config, str(path.parent))):
+        raise ConfigError(
+            f"source.path is {location}, which does not exist or matches no file. Correct or create it."
+        )
+
+
 def _describe(files: Mapping[str, UPath], sources: Mapping[str, Source], is_named: bool) -> list[FileArrival]:
     arrivals = []
     for name, path in files.items():
@@ -104,13 +133,13 @@ def _describe(files: Mapping[str, UPath], sources: Mapping[str, Source], is_name
     return arrivals
 
 
-def _is_news(arrival: FileArrival, state: State) -> bool:
+def _is_news(arrival: FileArrival, state: State, needed: Collection[str]) -> bool:
     seen = state.files.get(arrival.name)
     if seen is None or (seen.size, seen.modified) != (arrival.size, arrival.modified):
         return True
     if seen.problem is not None:
         return arrival.is_named or seen.source_settings != source_settings(arrival.source)
-    return arrival.is_named and seen.delivery not in state.deliveries
+    return seen.delivery in needed or (arrival.is_named and seen.delivery not in state.deliveries)
 
 
 def _sources_of(config: Config, names: Collection[str]) -> dict[str, Source]:
@@ -125,11 +154,14 @@ def _sources_of(config: Config, names: Collection[str]) -> dict[str, Source]:
     return sources
 
 
-def _changed_partitions(config: Config, state: State, source: Source) -> list[PartitionArrival]:
+def _changed_partitions(
+    config: Config, state: State, source: Source, needed: set[str]
+) -> list[PartitionArrival]:
     from usage_platform.store.bigquery.source import SourceTable
 
     listed = (
         PartitionArrival(name, source, version)
         for name, version in SourceTable(source, config).versions().items()
     )
-    return [each for each in listed if each.delivery_id not in state.deliveries.keys() | state.withdrawn]
+    known = (state.deliveries.keys() | state.withdrawn) - needed
+    return [each for each in listed if each.delivery_id not in known]

@@ -1,30 +1,51 @@
 """`redo`, `reset` and `withdraw`. Each changes the state so that the right days are stale; a run follows."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
+from usage_platform import sources
 from usage_platform.config import Config
 from usage_platform.config.models import Deduplicate
 from usage_platform.config.source import Source
 from usage_platform.core.dates import resolve_day
 from usage_platform.core.errors import InputError, UsageError
+from usage_platform.deliveries import versions
 from usage_platform.deliveries.arrivals import name_of
-from usage_platform.deliveries.erasure import erase
+from usage_platform.deliveries.erasure import erase, finish_erasure
 from usage_platform.deliveries.intake import file_id
 from usage_platform.deliveries.rejections import judge_rejections
+from usage_platform.deliveries.verification import unreadable_parts
 from usage_platform.pipeline.plan import make_plan, require_same_timezone, source_settings
-from usage_platform.sources import split_parts
+from usage_platform.sources.reading import UNDATED, is_outdated
 from usage_platform.store import Store
 from usage_platform.store.files import scratch_folder
-from usage_platform.store.state import UNDATED, Delivery, State
+from usage_platform.store.manifest import Delivery
+from usage_platform.store.state import State
 
 Notify = Callable[[str], None]
 
 
+@contextmanager
+def changing(store: Store, notify: Notify, *, removed: Collection[str] = ()) -> Iterator[State]:
+    """Yields the state of a whole store under its lock, and commits it. The `removed` may be damaged."""
+    with store.lock(notify):
+        state = store.state.read()
+        require_same_timezone(store.config, state)
+        lost = store.archive.take_inventory(state).lost
+        if not store.may_lack_archive:
+            # While a day cannot be rebuilt, its tables may hold the last copy of some rows.
+            store.require_whole(state, {key: parts for key, parts in lost.items() if key not in removed})
+        if not lost:
+            finish_erasure(store, state)
+        yield state
+        _commit(store, state)
+
+
 def deduplicate(store: Store, block: Deduplicate, notify: Notify) -> None:
-    """What the task file's `deduplicate` block asks for."""
+    """Does what the task file's `deduplicate` block asks for."""
     config = store.config
     if block.type == "reset":
         reset(store, notify)
@@ -35,26 +56,33 @@ def deduplicate(store: Store, block: Deduplicate, notify: Notify) -> None:
 
 
 def redo(store: Store, since: date, notify: Notify) -> None:
-    with store.lock(notify):
-        state = store.state.read()
-        require_same_timezone(store.config, state)
-        for key, delivery in state.deliveries.items():
-            if UNDATED in delivery.rows or any(day >= since for day in delivery.days):
-                state.deliveries[key] = anew = _read_anew(store, state, key, notify)
-                if _clock(anew.source) != _clock(delivery.source):
-                    # Rows can change places with those of earlier days and leave every count as it was.
-                    state.mark_stale(min([since, *delivery.days, *anew.days]))
+    with changing(store, notify) as state:
+        chosen = {
+            key: delivery
+            for key, delivery in state.deliveries.items()
+            if any(part == UNDATED or part >= str(since) for part in delivery.parts)
+        }
+        for key, delivery in chosen.items():
+            state.deliveries[key] = anew = _read_anew(store, state, key, notify)
+            if _clock(anew.source) != _clock(delivery.source):
+                # Rows can change places with those of earlier days and leave every count as it was.
+                state.mark_stale(min([since, *delivery.days, *anew.days]))
+        versions.apply_all(store, state, (delivery.name for delivery in chosen.values()))
         state.mark_stale(since)
-        _commit(store, state)
 
 
 def reset(store: Store, notify: Notify) -> None:
     with store.lock(notify):
         state = store.state.read()
+        # The tables are about to go, and are the only other copy of the hits.
+        store.require_whole(state, unreadable_parts(store, state))
+        finish_erasure(store, state)
         for key, delivery in state.deliveries.items():
-            anew = _read_anew(store, state, key, notify)
-            # Splitting again erases too. A newer release may read a forgotten id where an older one did not.
-            state.deliveries[key] = erase(store, state, key, delivery) if anew is delivery else anew
+            state.deliveries[key] = _read_anew(store, state, key, notify)
+            if state.deliveries[key] is delivery:
+                # A newer release may read a forgotten id where an older one did not.
+                erase(store, state, key, delivery)
+        versions.apply_all(store, state, (delivery.name for delivery in state.deliveries.values()))
         state.timezone = store.config.timezone
         state.unrecorded |= state.days.keys()
         state.days, state.aged_before = {}, None
@@ -66,7 +94,7 @@ def reset(store: Store, notify: Notify) -> None:
 
 def find_deliveries(config: Config, state: State, names: Sequence[str]) -> dict[str, Delivery]:
     """Each name is a delivery's id, its name, or the path of a file with its bytes."""
-    found = {}
+    found: list[str] = []
     for name in names:
         spellings = {name, name_of(config, Path(name))}
         keys = [key for key, each in state.deliveries.items() if key == name or each.name in spellings]
@@ -77,27 +105,106 @@ def find_deliveries(config: Config, state: State, names: Sequence[str]) -> dict[
             raise UsageError(
                 f"No delivery is called {name}. `usage-platform status --deliveries` lists them."
             )
-        if len(keys) > 1:
+        if len(set(map(state.lineage_of, keys))) > 1:
             choices = "".join(f"\n  {describe_delivery(key, state.deliveries[key])}" for key in keys)
             raise UsageError(f"{len(keys)} deliveries are called {name}. Name one or more by id:{choices}")
-        found[keys[0]] = state.deliveries[keys[0]]
-    return found
+        found += keys
+    found += [
+        key
+        for key, each in state.deliveries.items()
+        if each.recovered_for and {*each.recovered_for} <= {*found}
+    ]
+    return {key: state.deliveries[key] for key in found}
 
 
 def describe_delivery(key: str, delivery: Delivery) -> str:
     span = f", {min(delivery.days)} to {max(delivery.days)}" if delivery.days else ""
-    rows = sum(delivery.rows.values())
-    return f"{key}  {delivery.name}  {rows:,} rows{span}, taken in {delivery.received:%Y-%m-%d %H:%M} UTC"
+    replaced = delivery.archived - sum(delivery.rows.values())
+    notes = [
+        *([f"{replaced:,} replaced"] if replaced else []),
+        *([f"{delivery.lost:,} lost"] if delivery.lost else []),
+        *([f"from row {delivery.first_row:,} on"] if delivery.first_row else []),
+        *(["recovered"] if delivery.recovered_for else []),
+    ]
+    return (
+        f"{key}  {delivery.name}  {delivery.archived:,} rows{''.join(f' ({note})' for note in notes)}{span}, "
+        f"taken in {delivery.received:%Y-%m-%d %H:%M} UTC"
+    )
 
 
 def withdraw(store: Store, keys: Collection[str], notify: Notify) -> None:
-    """The same bytes are not taken from a folder again, only when `run` names their file."""
-    with store.lock(notify):
-        state = store.state.read()
-        require_same_timezone(store.config, state)
-        state.deliveries = {key: each for key, each in state.deliveries.items() if key not in keys}
+    """Takes deliveries out. Their bytes are taken in again only when `run` names their file."""
+    with changing(store, notify, removed=keys) as state:
         state.withdrawn |= set(keys)
-        _commit(store, state)
+        names = {state.deliveries[key].name for key in keys if key in state.deliveries}
+        for lineage in (each for name in names for each in versions.lineages(state, name)):
+            # The rows of a version are also those of a later one that grew from it.
+            is_needed = False
+            for key in reversed(lineage):
+                delivery = state.deliveries[key]
+                if key in state.withdrawn and (delivery.recovered_for or not is_needed):
+                    state.remove(key)
+                elif not delivery.recovered_for:
+                    is_needed = bool(delivery.first_row)
+        versions.apply_all(store, state, names)
+
+
+def split_again(store: Store, state: State, key: str, source: Source, files: Sequence[str]) -> Delivery:
+    """The delivery with the rows of these files, sorted into days under `source` and today's time zone."""
+    delivery = state.deliveries[key]
+    reader = Source() if delivery.recovered_for else source
+    if reader.columns == delivery.source.columns:
+        # The row that showed how the file writes dates and amounts may be erased, or in another version.
+        known = {
+            name: getattr(reader, name) or delivery.reading.get(name) for name in ("date_order", "decimal")
+        }
+        reader = reader.model_copy(update=known)
+    with scratch_folder(store.root) as parts:
+        split = sources.split_parts(files, reader, store.config.timezone, parts, name=delivery.name)
+        changes = {
+            "source": source,
+            "reading": split.reading,
+            "parts": store.archive.deposit(key, parts, split.rows),
+        }
+    anew = delivery.model_copy(update=changes)
+    erase(store, state, key, anew)
+    return anew
+
+
+def source_for(config: Config, delivery: Delivery) -> Source:
+    """Today's settings of the delivery's source; its own if that source is gone."""
+    source = delivery.todays_source(config)
+    if source is None or source_settings(source) == source_settings(delivery.source):
+        return delivery.source
+    return source.model_copy(update={"path": None, "table": None})
+
+
+def _read_anew(store: Store, state: State, key: str, notify: Notify) -> Delivery:
+    """The delivery under today's source settings and time zone, or its old settings if those do not fit."""
+    config, delivery = store.config, state.deliveries[key]
+    source = source_for(config, delivery)
+    files = [str(store.archive.part_file(delivery, part)) for part in delivery.parts]
+    if files and (source != delivery.source or is_outdated(delivery.reading)):
+        try:
+            return split_again(store, state, key, source, files)
+        except InputError as error:
+            delivery.unfit_settings = source_settings(source)
+            notify(f"{delivery.name} keeps the source settings that it was taken in with. {error}")
+    if files and state.timezone != config.timezone:
+        return split_again(store, state, key, delivery.source, files)
+    return delivery
+
+
+def _clock(source: Source) -> tuple[str | None, ...]:
+    """The settings that decide a row's day."""
+    return source.format, source.columns.get("tstamp"), source.timezone, source.date_order
+
+
+def _commit(store: Store, state: State) -> None:
+    state.apply_rewritten(store.config)
+    store.commit(state)
+    judge_rejections(store, state)
+    store.clear_staging()
 
 
 def preview_trash(store: Store, since: date) -> tuple[Counter[str], int]:
@@ -117,54 +224,3 @@ def preview_trash(store: Store, since: date) -> tuple[Counter[str], int]:
         counts = hit_filter.classify(raw, timeline(raw)).count()
         trashed.update({verdict.reason: hits for verdict, hits in counts.items() if verdict.status != KEPT})
     return trashed, sum(map(plan.rows, days))
-
-
-def _read_anew(store: Store, state: State, key: str, notify: Notify) -> Delivery:
-    """The delivery under today's source settings and time zone, or its old settings if those do not fit."""
-    config, delivery = store.config, state.deliveries[key]
-    source = source_for(config, delivery)
-    if source != delivery.source:
-        try:
-            return _split_again(store, state, key, source)
-        except InputError as error:
-            delivery.unfit_settings = source_settings(source)
-            notify(f"{delivery.name} keeps the source settings that it was taken in with. {error}")
-    return delivery if state.timezone == config.timezone else _split_again(store, state, key, delivery.source)
-
-
-def _clock(source: Source) -> tuple[str | None, ...]:
-    """The settings that decide a row's day."""
-    return source.format, source.columns.get("tstamp"), source.timezone, source.date_order
-
-
-def _split_again(store: Store, state: State, key: str, source: Source) -> Delivery:
-    delivery = state.deliveries[key]
-    files = [str(store.archive.part_file(delivery, part)) for part in delivery.rows]
-    if not files:
-        return delivery
-    with scratch_folder(store.root) as parts:
-        split = split_parts(files, source, store.config.timezone, parts, name=delivery.name)
-        changes = {
-            "folder": store.archive.deposit(parts),
-            "source": source,
-            "reading": split.reading,
-            "rows": split.rows,
-        }
-    return erase(store, state, key, delivery.model_copy(update=changes))
-
-
-def source_for(config: Config, delivery: Delivery) -> Source:
-    """Today's settings of the delivery's source; its own if that source is gone."""
-    same = [source for source in config.sources if source.name == delivery.source.name]
-    if not same and len(config.sources) == 1:
-        same = list(config.sources)
-    if not same or source_settings(same[0]) == source_settings(delivery.source):
-        return delivery.source
-    return same[0].model_copy(update={"path": None, "table": None})
-
-
-def _commit(store: Store, state: State) -> None:
-    store.state.write(state)
-    judge_rejections(store, state)
-    store.clear_staging()
-    store.archive.sweep(state)

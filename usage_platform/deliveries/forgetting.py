@@ -1,100 +1,205 @@
-"""`forget`: finds all of a person's clients and ids, and erases them."""
+"""`forget`: finds all that is one person's, and erases it."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from datetime import date
 
 import polars as pl
 
 from usage_platform.config import Config
+from usage_platform.config.models import StitchingKey
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import flatten, is_placeholder, is_usable_client_id, slug, with_fields
-from usage_platform.deliveries.corrections import source_for
-from usage_platform.deliveries.erasure import finish_erasure, tombstone
-from usage_platform.deliveries.rejections import judge_rejections
-from usage_platform.pipeline.plan import require_same_timezone, source_settings
+from usage_platform.deliveries import tombstones
+from usage_platform.deliveries.corrections import changing, source_for
+from usage_platform.deliveries.erasure import finish_erasure
+from usage_platform.deliveries.identity import PERSONAL_KEYS, USER_ID, Id, Identity, IdentitySearch
+from usage_platform.deliveries.rewriting import all_pieces
+from usage_platform.deliveries.tombstones import Tombstones, Verdict, tombstone
+from usage_platform.pipeline.plan import source_settings
 from usage_platform.pipeline.records import days_under_other_settings
+from usage_platform.sources.reading import UNDATED
 from usage_platform.store import Store
+from usage_platform.store.manifest import Manifest
+from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
-from usage_platform.tables import id_links
-from usage_platform.tables.client_ids import IDS_SCHEMA, id_keys
 
 
 @dataclass(frozen=True)
-class Person:
-    clients: list[str]
-    # Keys and values. A hit that carries one is erased, whatever its client.
-    ids: list[tuple[str, str]]
-    hits: int
+class Person(Identity):
+    # Their anonymous hits on shared clients, as client and time.
+    instants: list[str]
+    # Where access logs saw their clients.
+    addresses: list[str]
+
+    def add_tombstones(self, state: Manifest) -> list[str]:
+        """Adds the person to a state's forgotten ones, and returns the values to search the archive for."""
+        ids = [
+            *(("client_id", each) for each in self.clients),
+            *((f"ids.{key}", each) for key, each in self.ids),
+        ]
+        others = [
+            *((tombstones.SHARED_CLIENT, each) for each in self.shared_clients if self.instants),
+            *((tombstones.ADDRESS, each) for each in self.addresses),
+        ]
+        instants = [(tombstones.INSTANT, each) for each in self.instants]
+        state.forgotten = state.forgotten | {tombstone(state, *each) for each in (*ids, *others, *instants)}
+        if any(key == USER_ID for key, _ in self.ids):
+            state.forgotten_with_login = state.forgotten_with_login | {
+                tombstone(state, *each) for each in ids
+            }
+        return sorted({value for _, value in (*ids, *others)})
+
+    def tombstones(self, state: State) -> Tombstones:
+        """Judges rows as if this person alone were forgotten."""
+        trial = Manifest(secret=state.secret)
+        values = self.add_tombstones(trial)
+        return Tombstones(trial, values)
 
 
-def parse_id(text: str) -> tuple[str, str]:
+def parse_id(text: str) -> Id:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise UsageError("--id takes KEY=VALUE, such as user_id=42.")
     return slug(key.removeprefix("ids.")), value
 
 
-def find_person(store: Store, clients: Collection[str], ids: Collection[tuple[str, str]]) -> Person:
-    """Looks in the archive too, since waiting and trashed hits are in no profile."""
+def find_person(
+    store: Store, clients: Collection[str], ids: Collection[Id], *, everyone: bool = False
+) -> Person:
+    """Looks in the archive, since waiting and trashed hits are in no profile.
+
+    With `everyone`, takes the clients whoever used them, and follows no id.
+    """
     _refuse_placeholders(clients, ids)
     config, state = store.config, store.state.read()
-    keys = {*(key for key, _ in ids), *(key.key for key in config.stitching_keys)}
+    store.check(state, needs_whole_archive=True)
+    keys = _login_keys(config, [key for key, _ in ids])
     _require_todays_columns(config, state, ["client_id", *(f"ids.{key}" for key in keys)])
-    links = _archived_links(store, state, keys)
-    _require_known_keys(store, keys - set(links["key"].unique()))
-    named = pl.DataFrame(list(ids), schema={"key": pl.String, "value": pl.String}, orient="row")
-    seeds = pl.concat(
-        [pl.Series(list(clients), dtype=pl.String), links.join(named, on=["key", "value"])["client_id"]]
+    links = _archived_links(store, state, keys, ids)
+    _require_known_keys(store, {key for key, _ in ids if not links[key].count()})
+    _require_current_clients(
+        store, state, set(clients) - set(links.filter(pl.col("client_id").is_in(list(clients)))["client_id"])
     )
+    if everyone:
+        found = Identity(sorted(set(clients)), [], [], [])
+    else:
+        limits = {key: settings.max_clients for key, settings in keys.items()}
+        found = IdentitySearch(links.drop("address").unique(), limits).find(clients, ids)
+    addresses = links.filter(pl.col("client_id").is_in(found.clients))["address"].drop_nulls().unique()
+    instants = _anonymous_instants(store, state, found, keys, ids)
+    return Person(**vars(found), instants=instants, addresses=sorted(addresses))
 
-    for key in config.stitching_keys:
-        if key.regexp:
-            links = links.filter((pl.col("key") != key.key) | pl.col("value").str.contains(key.regexp))
-    no_history = pl.LazyFrame(schema=store.catalog["id_links"].dtypes)
-    standing, stitched = id_links.stitch(date.max, links, no_history, config.stitching_keys)
-    published = (
-        store.tables.scan("profiles", columns=["client_id", "profile_id"])
-        .unique("client_id", keep="last")
-        .collect()
-    )
-    everyone = pl.concat(
-        [seeds, *(_same_profile(profiles, seeds) for profiles in (stitched, published))]
-    ).unique()
 
-    # A value that many share, or one of the many on a shared device, may be someone else's.
-    own = standing.filter(
-        pl.col("client_id").is_in(everyone.implode()),
-        ~pl.col("has_too_many_clients"),
-        ~pl.col("has_too_many_values"),
-    )
-    person_ids = sorted({*ids, *own.select("key", "value").rows()})
-    hits = _count_hits(store, state, everyone, person_ids)
-    outdated = days_under_other_settings(store.catalog, state)
-    if not hits and outdated and published["client_id"].is_in(list(clients)).any():
-        raise UsageError(
-            "That client is in days that were built under earlier source settings, and today's read another "
-            f"client_id from its rows. Run `usage-platform redo {outdated[0]}`, then forget that one."
-        )
-    return Person(everyone.sort().to_list(), person_ids, hits)
+def search_archive(
+    store: Store, state: State, person: Person
+) -> Iterator[tuple[Piece, pl.DataFrame, Verdict]]:
+    """Each piece of the archive with its rows, and what forgetting the person would do to them."""
+    judge = person.tombstones(state)
+    for part, piece in _archived_pieces(store, state):
+        rows = piece.read_numbered()
+        yield piece, rows, judge.judge(piece, rows, is_undated=part == UNDATED)
+
+
+def count_rows(store: Store, person: Person) -> tuple[int, int]:
+    """How many rows `forget` would erase, and in how many of other people it would blank an id."""
+    erased = blanked = 0
+    for _, _, verdict in search_archive(store, store.state.read(), person):
+        erased, blanked = erased + int(verdict.is_erased.sum()), blanked + verdict.blanked.height
+    return erased, blanked
 
 
 def forget(store: Store, person: Person, notify: Callable[[str], None]) -> None:
     """Erases the person from the archive and marks their days stale. A run then clears the tables."""
-    with store.lock(notify):
-        state = store.state.read()
-        require_same_timezone(store.config, state)
-        state.forgotten |= {tombstone(state, "client_id", client) for client in person.clients}
-        state.forgotten |= {tombstone(state, f"ids.{key}", value) for key, value in person.ids}
-        state.is_erasing = True
-        store.state.write(state)
+    with changing(store, notify) as state:
+        state.is_erasing, state.erasing = True, person.add_tombstones(state)
+        store.commit(state)
         finish_erasure(store, state)
-        judge_rejections(store, state)
-        store.clear_staging()
-        store.archive.sweep(state)
 
 
-def _refuse_placeholders(clients: Collection[str], ids: Collection[tuple[str, str]]) -> None:
+def _login_keys(config: Config, named: Collection[str]) -> dict[str, StitchingKey]:
+    """The keys that tell people apart, the most telling first."""
+    settings = {each.key: each for each in config.load.stitching}
+    keys = {key: settings.get(key, StitchingKey(key=key)) for key in (*PERSONAL_KEYS, *settings, *named)}
+    return {key: each for key, each in keys.items() if each.include or key in (USER_ID, *named)}
+
+
+def _archived_pieces(store: Store, state: State) -> Iterator[tuple[str, Piece]]:
+    for key, delivery in state.deliveries.items():
+        for part in delivery.parts:
+            yield from ((part, piece) for piece in all_pieces(store, key, delivery, part))
+
+
+def _usable_ids(keys: dict[str, StitchingKey], named: Collection[Id]) -> list[pl.Expr]:
+    """Each key's value, but for placeholders and values that fail its `regexp`."""
+
+    def usable(key: str, regexp: str | None) -> pl.Expr:
+        value = pl.col(f"ids.{key}")
+        is_named = value.is_in([each for name, each in named if name == key])
+        return (
+            pl.when(~is_placeholder(value), value.str.contains(regexp or "") | is_named)
+            .then(value)
+            .alias(key)
+        )
+
+    return [
+        *(usable(key, each.regexp) for key, each in keys.items() if key != "previous_id"),
+        usable("previous_id", None),
+    ]
+
+
+def _archived_links(
+    store: Store, state: State, keys: dict[str, StitchingKey], named: Collection[Id]
+) -> pl.DataFrame:
+    """Each distinct client with the ids that stood together on its hits, and its address in an access log."""
+    fields = list(dict.fromkeys(["client_id", *(f"ids.{key}" for key in keys), tombstones.PREVIOUS_ID]))
+    found = [pl.DataFrame(schema=dict.fromkeys([*fields, "address"], pl.String))]
+    for _, piece in _archived_pieces(store, state):
+        address = (
+            pl.col("ip_address.raw") if piece.reading["format"] == "access_log" else pl.lit(None, pl.String)
+        )
+        distinct = with_fields(piece.hits(state.key), fields).select(*fields, address=address).unique()
+        # A copy of the text, which would otherwise keep the whole piece in memory.
+        found.append(distinct.with_columns(pl.all() + ""))
+    client = pl.when(is_usable_client_id(pl.col("client_id"))).then("client_id")
+    return pl.concat(found).unique().select(client, *_usable_ids(keys, named), "address")
+
+
+def _anonymous_instants(
+    store: Store, state: State, person: Identity, keys: dict[str, StitchingKey], named: Collection[Id]
+) -> list[str]:
+    """The anonymous hits of the sessions on shared clients that have the person's login and no other."""
+    if not person.shared_clients:
+        return []
+    judge = Person(**vars(person), instants=[], addresses=[]).tombstones(state)
+    has_login = pl.any_horizontal(
+        pl.col(key).is_not_null()
+        & ~pl.col(key).is_in([each for name, each in person.shared_ids if name == key])
+        for key in keys
+    )
+    found = []
+    for _, piece in _archived_pieces(store, state):
+        hits = piece.hits(state.key).filter(
+            pl.col("client_id").is_in(person.shared_clients), ~pl.col("is_passive")
+        )
+        ids = with_fields(hits, [tombstones.PREVIOUS_ID, *(f"ids.{key}" for key in keys)]).select(
+            _usable_ids(keys, named)
+        )
+        found.append(
+            hits.select(pl.col("client_id") + "", "tstamp").with_columns(
+                is_theirs=judge.are_forgotten(hits), has_login=ids.select(has_login).to_series()
+            )
+        )
+    timeout = pl.duration(microseconds=round(store.config.sessions.timeout_minutes * 60e6))
+    opens = (pl.col("tstamp").diff() >= timeout) | (pl.col("client_id") != pl.col("client_id").shift())
+    is_theirs, is_others = pl.col("is_theirs"), pl.col("has_login") & ~pl.col("is_theirs")
+    hits = pl.concat(found).drop_nulls("tstamp").sort("client_id", "tstamp")
+    anonymous = hits.with_columns(session=opens.fill_null(True).cum_sum()).filter(
+        (is_theirs.any() & ~is_others.any()).over("session"), ~is_theirs
+    )
+    return anonymous.select(tombstones.INSTANT_OF_HIT).to_series().unique().sort().to_list()
+
+
+def _refuse_placeholders(clients: Collection[str], ids: Collection[Id]) -> None:
     unusable = [
         *(client for client in clients if not pl.select(is_usable_client_id(pl.lit(client))).item()),
         *(value for _, value in ids if pl.select(is_placeholder(pl.lit(value))).item()),
@@ -104,7 +209,7 @@ def _refuse_placeholders(clients: Collection[str], ids: Collection[tuple[str, st
 
 
 def _require_todays_columns(config: Config, state: State, fields: Collection[str]) -> None:
-    """A delivery from before a column was named as an id would be searched without that column."""
+    """Refuses a delivery from before a column was named as an id, which the search would miss."""
     for delivery in state.deliveries.values():
         today = source_for(config, delivery)
         is_outdated = any(today.columns.get(name) != delivery.source.columns.get(name) for name in fields)
@@ -112,48 +217,25 @@ def _require_todays_columns(config: Config, state: State, fields: Collection[str
             since = min(delivery.days, default="today")
             raise UsageError(
                 f"{delivery.name} was taken in under other source.columns, so its ids could be missed. "
-                f"Run `usage-platform redo {since}`, then forget again."
+                f"Run `usage-platform redo {since}`, then try again."
             )
 
 
 def _require_known_keys(store: Store, without_values: set[str]) -> None:
-    """A mistyped key must not pass for a person without hits."""
-    if unknown := without_values - set(id_keys(store.config)):
+    """Refuses a mistyped key, which would pass for a person without hits."""
+    load = store.config.load
+    if unknown := without_values - {*load.ids, *(each.key for each in load.stitching)}:
         fields = flatten(store.tables.scan("trash")).collect_schema().names()
         known = [name.removeprefix("ids.") for name in fields if name.startswith("ids.")]
         raise UsageError(f"No hit has ids.{min(unknown)}. The keys are: {', '.join(known) or 'none'}.")
 
 
-def _archived_hits(store: Store, state: State, keys: Collection[str]) -> Iterator[pl.DataFrame]:
-    fields = [f"ids.{key}" for key in sorted(keys)]
-    for delivery_id, delivery in state.deliveries.items():
-        for part in delivery.rows:
-            for piece in store.archive.pieces(delivery_id, delivery, part):
-                yield with_fields(piece.hits(state.key), fields).select("client_id", *fields)
-
-
-def _archived_links(store: Store, state: State, keys: Collection[str]) -> pl.DataFrame:
-    found = [pl.DataFrame(schema=IDS_SCHEMA)]
-    for hits in _archived_hits(store, state, keys) if keys else ():
-        links = (
-            hits.unique()
-            .unpivot(index="client_id", variable_name="key")
-            .filter(is_usable_client_id(pl.col("client_id")), ~is_placeholder(pl.col("value")))
-            .with_columns(pl.col("key").str.strip_prefix("ids."), first_seen_date=pl.lit(date(1970, 1, 1)))
-        )
-        found.append(links.select(IDS_SCHEMA.keys()))
-    return pl.concat(found).unique()
-
-
-def _same_profile(profiles: pl.DataFrame, clients: pl.Series) -> pl.Series:
-    theirs = profiles.filter(pl.col("client_id").is_in(clients.implode()))
-    return profiles.join(theirs, on="profile_id", how="semi")["client_id"]
-
-
-def _count_hits(store: Store, state: State, clients: pl.Series, ids: Collection[tuple[str, str]]) -> int:
-    is_theirs = pl.any_horizontal(
-        pl.col("client_id").is_in(clients.implode()), *(pl.col(f"ids.{key}") == value for key, value in ids)
-    )
-    return sum(
-        hits.filter(is_theirs).height for hits in _archived_hits(store, state, {key for key, _ in ids})
-    )
+def _require_current_clients(store: Store, state: State, without_hits: set[str]) -> None:
+    """Refuses a client that the tables have and the archive, as it is read today, has not."""
+    if without_hits and (outdated := days_under_other_settings(store.catalog, state)):
+        profiles = store.tables.scan("profiles", columns=["client_id"])
+        if profiles.filter(pl.col("client_id").is_in(list(without_hits))).head(1).collect().height:
+            raise UsageError(
+                "That client is in days that were built under earlier source settings, and today's read "
+                f"another client_id from its rows. Run `usage-platform redo {outdated[0]}`, and name that."
+            )

@@ -2,24 +2,31 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from upath import UPath
+import polars as pl
 
+from usage_platform import sources
 from usage_platform.core.errors import InputError, PastLimitError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import FIELDS
+from usage_platform.core.paths import is_local, locate
+from usage_platform.deliveries import versions
 from usage_platform.deliveries.arrivals import Arrival, FileArrival, PartitionArrival, find_arrivals, stat
 from usage_platform.deliveries.erasure import erase, finish_erasure
+from usage_platform.deliveries.recovery import drop_recovered
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.pipeline.plan import require_same_timezone, source_settings
-from usage_platform.sources import Split, split_file, split_parts
+from usage_platform.sources.reading import ROW
 from usage_platform.store import Store
 from usage_platform.store.files import scratch_folder
-from usage_platform.store.state import Delivery, SeenFile, State
+from usage_platform.store.manifest import Delivery
+from usage_platform.store.state import SeenFile, State
+
+_BLOCK_BYTES = 1 << 20
 
 
 @dataclass
@@ -30,8 +37,8 @@ class Receipt:
     taken: dict[str, int] = field(default_factory=dict)
     # Their bytes were taken in before, or withdrawn.
     repeated: list[str] = field(default_factory=list)
-    # The id of an earlier delivery from a file of the same name, which still counts.
-    rewritten: dict[str, str] = field(default_factory=dict)
+    # Read again, because the archive had lost rows of them.
+    restored: list[str] = field(default_factory=list)
     still_written: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
 
@@ -43,31 +50,199 @@ def take_in(
 
     An unreadable file in a folder is reported and holds back no other. If it was named, nothing is taken in.
     """
-    receipt = Receipt()
     with store.lock(notify):
         state = store.state.read()
         require_same_timezone(store.config, state)
-        before = state.model_dump()
+        before, intake = state.model_dump(), Intake(store, state, settle_seconds)
         try:
+            if not store.may_lack_archive and (lost := store.archive.take_inventory(state).lost):
+                intake.restore(lost, paths)
+                store.require_whole(state, store.archive.take_inventory(state).lost)
+                versions.apply_all(store, state, intake.receipt.restored)
             finish_erasure(store, state)
             for arrival in find_arrivals(store.config, state, paths):
-                _take(store, state, arrival, settle_seconds, receipt)
-            _drop_vanished_problems(store, state)
+                intake.take(arrival)
+            _forget_removed_files(store, state)
+            state.apply_rewritten(store.config)
             if state.model_dump() != before:
-                store.state.write(state)
+                store.commit(state)
             judge_rejections(store, state)
         finally:
             store.clear_staging()
             store.archive.sweep(store.state.read())
-    return receipt
+    return intake.receipt
 
 
 def file_id(file: Path) -> str:
+    return _digests(file, 0)[0]
+
+
+class Intake:
+    """Adds deliveries to the archive and to a state, which the caller commits."""
+
+    def __init__(self, store: Store, state: State, settle_seconds: float = 0) -> None:
+        self._store, self._state, self._settle_seconds = store, state, settle_seconds
+        self.receipt = Receipt()
+        self._damaged = {key for key, delivery in state.deliveries.items() if delivery.is_incomplete}
+        self._is_restoring = False
+
+    def restore(self, damaged: Collection[str], paths: Sequence[str] = ()) -> None:
+        """Reads those of the damaged deliveries again whose files are still there, and takes nothing new."""
+        self._damaged |= set(damaged)
+        self._is_restoring = True
+        for arrival in find_arrivals(self._store.config, self._state, paths, again=self._damaged):
+            self.take(arrival)
+        self._is_restoring = False
+
+    def take(self, arrival: Arrival) -> None:
+        try:
+            with scratch_folder(self._store.root) as scratch:
+                if isinstance(arrival, PartitionArrival):
+                    self._take_partition(arrival, scratch)
+                elif not arrival.is_settled(self._settle_seconds) or not self._take_file(arrival, scratch):
+                    self.receipt.still_written += [] if self._is_restoring else [arrival.name]
+        except InputError as error:
+            if isinstance(arrival, FileArrival):
+                if arrival.is_named:
+                    raise
+                self._state.files[arrival.name] = SeenFile(
+                    size=arrival.size,
+                    modified=arrival.modified,
+                    problem=str(error),
+                    source_settings=source_settings(arrival.source),
+                )
+            self.receipt.unreadable[arrival.name] = str(error)
+
+    def _take_file(self, arrival: FileArrival, scratch: Path) -> bool:
+        """Returns False if the file changed or went away while it was read."""
+        state, latest = self._state, versions.latest_version(self._state, arrival.name)
+        old_size = (latest and state.deliveries[latest].size) or 0
+        try:
+            file = _local_copy(arrival, scratch)
+            key, start = (_delivery_id(digest, arrival) for digest in _digests(file, old_size))
+        except FileNotFoundError:
+            return False
+        except PermissionError as error:
+            raise InputError(f"{arrival.name} may not be read. Give this user read permission.") from error
+        is_withdrawn = key in state.withdrawn and not arrival.is_named
+        earlier = key if key in state.deliveries else latest if start == latest and not is_withdrawn else None
+        is_mend = earlier is not None and self._needs_mending(earlier)
+        if self._is_restoring and not is_mend:
+            return True
+        if not is_mend and (key in state.deliveries or is_withdrawn):
+            self._take_repeated(key, arrival.name)
+        else:
+            delivery = self._describe(key, arrival)
+            parts = scratch / "parts"
+            parts.mkdir()
+            split = sources.split_file(
+                file, delivery.source, self._store.config.timezone, parts, name=delivery.name
+            )
+            if not arrival.path.exists() or stat(arrival.path) != (arrival.size, arrival.modified):
+                return False
+            delivery.reading, delivery.size, rows = split.reading, arrival.size, split.rows
+            if earlier:
+                delivery.lineage, delivery.first_row = state.lineage_of(earlier), 0
+                # Rows that the whole file now shows to be written another way are taken again.
+                if not is_mend and split.reading == state.deliveries[earlier].reading:
+                    delivery.first_row = self._first_new_row(earlier, _ends_a_line(file, old_size))
+                    rows = _keep_from_row(parts, rows, delivery.first_row)
+            self._admit(key, delivery, parts, rows, restores=earlier if is_mend else None)
+        state.files[arrival.name] = SeenFile(size=arrival.size, modified=arrival.modified, delivery=key)
+        return True
+
+    def _take_partition(self, arrival: PartitionArrival, scratch: Path) -> None:
+        from usage_platform.store.bigquery.source import SourceTable
+
+        store, state, key = self._store, self._state, arrival.delivery_id
+        if self._is_restoring and key not in self._damaged:
+            return
+        download, parts = scratch / "download", scratch / "parts"
+        download.mkdir()
+        parts.mkdir()
+        files = SourceTable(arrival.source, store.config).download(arrival.name, download)
+        delivery, latest = self._describe(key, arrival), versions.latest_version(state, arrival.name)
+        split = sources.split_parts(files, delivery.source, store.config.timezone, parts, name=arrival.name)
+        delivery.reading, delivery.lineage, delivery.first_row = split.reading, fingerprint(arrival.name), 0
+        if latest:
+            delivery.lineage = state.lineage_of(latest)
+        self._admit(key, delivery, parts, split.rows, restores=key if key in self._damaged else None)
+        if latest and latest != key and versions.holds_all_of(store, state, key, latest):
+            state.remove(latest)
+
+    def _take_repeated(self, key: str, name: str) -> None:
+        """Skips known bytes, unless they take a file back to an earlier version."""
+        state, latest = self._state, versions.latest_version(self._state, name)
+        is_earlier_version = key in state.deliveries and state.deliveries[key].name == name
+        if is_earlier_version and latest and state.lineage_of(latest) != state.lineage_of(key):
+            state.deliveries[key].received = datetime.now(UTC)
+            versions.apply_all(self._store, state, [name])
+        else:
+            self.receipt.repeated.append(name)
+
+    def _describe(self, key: str, arrival: Arrival) -> Delivery:
+        """A delivery without rows yet. One that is read again keeps its name, settings and place in time."""
+        known = self._state.deliveries.get(key)
+        return Delivery(
+            name=known.name if known else arrival.name,
+            source=known.source if known else arrival.source.model_copy(update={"path": None, "table": None}),
+            received=known.received if known else datetime.now(UTC),
+            reading={},
+            parts={},
+        )
+
+    def _admit(
+        self, key: str, delivery: Delivery, files: Path, rows: dict[str, int], restores: str | None
+    ) -> None:
+        store, state = self._store, self._state
+        delivery.parts = store.archive.deposit(key, files, rows)
+        try:
+            erase(store, state, key, delivery)
+        except PastLimitError as error:
+            raise InputError(error.cause) from None
+        superseded = self._lineage(restores) if restores else []
+        for each in superseded:
+            state.remove(each)
+        state.deliveries[key] = delivery
+        state.withdrawn.discard(key)
+        state.timezone = store.config.timezone
+        if restores:
+            drop_recovered(store, state, key, superseded)
+            self._damaged -= set(superseded)
+            self.receipt.restored.append(delivery.name)
+            if not self._is_restoring:
+                versions.apply_all(store, state, [delivery.name])
+        else:
+            versions.apply_newest(store, state, delivery.name)
+            self.receipt.taken[delivery.name] = sum(rows.values())
+
+    def _lineage(self, key: str) -> list[str]:
+        found = versions.lineages(self._state, self._state.deliveries[key].name)
+        return versions.versions_in(self._state, next(each for each in found if key in each))
+
+    def _needs_mending(self, key: str) -> bool:
+        """Whether the file of this version holds rows that the archive has lost."""
+        lineage = self._lineage(key) if self._damaged else []
+        return key in lineage[-1:] and not self._damaged.isdisjoint(lineage)
+
+    def _first_new_row(self, earlier: str, is_last_row_whole: bool) -> int:
+        last = versions.last_row(self._store, self._state, earlier)
+        if last is None:
+            return self._state.deliveries[earlier].first_row or 1
+        return last + is_last_row_whole
+
+
+def _digests(file: Path, start: int) -> tuple[str, str]:
+    """Identifies a file's bytes, and its first `start` bytes."""
+    digest = hashlib.sha256()
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:24]
+        while block := stream.read(min(start - stream.tell(), _BLOCK_BYTES)):
+            digest.update(block)
+        of_start = digest.hexdigest()
+        return hashlib.file_digest(stream, lambda: digest).hexdigest()[:24], of_start[:24]
 
 
-def _delivery_id(file: Path, arrival: FileArrival) -> str:
+def _delivery_id(digest: str, arrival: FileArrival) -> str:
     """Equal bytes are other hits under a folder such as `site_id=shop`, which gives them a field."""
     fields = {*FIELDS, *re.findall(r"[^\s+]+", " ".join(arrival.source.columns.values()).lower())}
     folders = [
@@ -75,111 +250,41 @@ def _delivery_id(file: Path, arrival: FileArrival) -> str:
         for part in arrival.name.split("/")[:-1]
         if "=" in part and part.partition("=")[0].lower() in fields
     ]
-    return fingerprint(file_id(file), folders) if folders else file_id(file)
+    return fingerprint(digest, folders) if folders else digest
 
 
-def _take(store: Store, state: State, arrival: Arrival, settle_seconds: float, receipt: Receipt) -> None:
-    try:
-        with scratch_folder(store.root) as scratch:
-            if isinstance(arrival, PartitionArrival):
-                _take_partition(store, state, arrival, scratch, receipt)
-            elif not arrival.is_settled(settle_seconds) or not _take_file(
-                store, state, arrival, scratch, receipt
-            ):
-                receipt.still_written.append(arrival.name)
-    except InputError as error:
-        if isinstance(arrival, FileArrival):
-            if arrival.is_named:
-                raise
-            state.files[arrival.name] = SeenFile(
-                size=arrival.size,
-                modified=arrival.modified,
-                problem=str(error),
-                source_settings=source_settings(arrival.source),
-            )
-        receipt.unreadable[arrival.name] = str(error)
+def _ends_a_line(file: Path, size: int) -> bool:
+    with file.open("rb") as stream:
+        stream.seek(max(size - 1, 0))
+        return stream.read(1) == b"\n"
 
 
-def _take_file(store: Store, state: State, arrival: FileArrival, scratch: Path, receipt: Receipt) -> bool:
-    """False if the file changed or went away while it was read."""
-    try:
-        file = _local_copy(arrival, scratch)
-        delivery_id = _delivery_id(file, arrival)
-    except FileNotFoundError:
-        return False
-    except PermissionError as error:
-        raise InputError(f"{arrival.name} may not be read. Give this user read permission.") from error
-    if delivery_id in state.deliveries or (delivery_id in state.withdrawn and not arrival.is_named):
-        receipt.repeated.append(arrival.name)
-    else:
-        parts = scratch / "parts"
-        parts.mkdir()
-        split = split_file(file, arrival.source, store.config.timezone, parts, name=arrival.name)
-        if not arrival.path.exists() or stat(arrival.path) != (arrival.size, arrival.modified):
-            return False
-        seen = state.files.get(arrival.name)
-        if seen and seen.delivery in state.deliveries:
-            receipt.rewritten[arrival.name] = seen.delivery
-        _admit(store, state, delivery_id, arrival, split, parts, receipt)
-    state.files[arrival.name] = SeenFile(size=arrival.size, modified=arrival.modified, delivery=delivery_id)
-    return True
+def _keep_from_row(parts: Path, rows: dict[str, int], first_row: int) -> dict[str, int]:
+    """Cuts the rows before `first_row` out of a folder of parts, and returns how many each has left."""
+    left = {}
+    for part, count in rows.items():
+        file = parts / f"{part}.parquet"
+        new = pl.scan_parquet(file, glob=False, hive_partitioning=False).filter(pl.col(ROW) >= first_row)
+        left[part] = new.select(pl.len()).collect().item()
+        if 0 < left[part] < count:
+            new.sink_parquet(cut := file.with_suffix(".cut"), compression_level=1, statistics=False)
+            cut.replace(file)
+    return {part: count for part, count in left.items() if count}
 
 
 def _local_copy(arrival: FileArrival, scratch: Path) -> Path:
-    if arrival.path.protocol in ("", "file"):
+    """The file on this machine, under a name that polars and Arrow can open."""
+    copy = scratch / "download"
+    if not is_local(arrival.path):
+        arrival.path.fs.get_file(arrival.path.path, str(copy))
+    elif arrival.path.path.isprintable():
         return Path(arrival.path.path)
-    # Folder names can be columns, so the copy keeps them.
-    copy = scratch.joinpath("download", *(part for part in arrival.path.path.split("/") if part != ".."))
-    copy.parent.mkdir(parents=True)
-    arrival.path.fs.get_file(arrival.path.path, str(copy))
+    else:
+        copy.symlink_to(Path(arrival.path.path).absolute())
     return copy
 
 
-def _take_partition(
-    store: Store, state: State, arrival: PartitionArrival, scratch: Path, receipt: Receipt
-) -> None:
-    from usage_platform.store.bigquery.source import SourceTable
-
-    download, parts = scratch / "download", scratch / "parts"
-    download.mkdir()
-    parts.mkdir()
-    files = SourceTable(arrival.source, store.config).download(arrival.name, download)
-    split = split_parts(files, arrival.source, store.config.timezone, parts, name=arrival.name)
-    _admit(store, state, arrival.delivery_id, arrival, split, parts, receipt)
-    state.deliveries = {
-        key: each
-        for key, each in state.deliveries.items()
-        if each.name != arrival.name or key == arrival.delivery_id
-    }
-
-
-def _admit(
-    store: Store,
-    state: State,
-    delivery_id: str,
-    arrival: Arrival,
-    split: Split,
-    parts: Path,
-    receipt: Receipt,
-) -> None:
-    delivery = Delivery(
-        name=arrival.name,
-        source=arrival.source.model_copy(update={"path": None, "table": None}),
-        received=datetime.now(UTC),
-        folder=store.archive.deposit(parts),
-        reading=split.reading,
-        rows=split.rows,
-    )
-    try:
-        state.deliveries[delivery_id] = erase(store, state, delivery_id, delivery)
-    except PastLimitError as error:
-        raise InputError(error.cause) from None
-    state.withdrawn.discard(delivery_id)
-    state.timezone = store.config.timezone
-    receipt.taken[arrival.name] = sum(split.rows.values())
-
-
-def _drop_vanished_problems(store: Store, state: State) -> None:
-    for name, seen in list(state.files.items()):
-        if seen.problem and not UPath(name if "://" in name else store.config.directory / name).exists():
+def _forget_removed_files(store: Store, state: State) -> None:
+    for name in state.problems:
+        if not locate(name if "://" in name else str(store.config.directory / name)).exists():
             del state.files[name]

@@ -75,6 +75,7 @@ def find_work(store: Store, state: State, plan: Plan, now: datetime, settle_seco
         "drop days that no longer belong": plan.surplus,
         "move old hits to hits_longterm": plan.age_before,
         "finish a forget": state.is_erasing,
+        "apply source.rewritten": state.outdated_by_rewritten(store.config),
     }
     versions = [
         (each.name, (each.size, each.modified) if isinstance(each, FileArrival) else each.version)

@@ -7,6 +7,7 @@ and the sensor call it often, so it reads only the state. Its texts reach Dagste
 import glob
 import inspect
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of, describe_days
+from usage_platform.core.errors import StoreError
 from usage_platform.core.names import nearest_field
 from usage_platform.core.paths import locate
 from usage_platform.pipeline import records, status
@@ -152,15 +154,38 @@ def sources_are_live(facts: Facts) -> Iterator[Notice]:
 
 
 @_topic("intake", Reach.ANSWERS)
-def files_are_unchanged(facts: Facts) -> Iterator[Notice]:
-    """No file counts in two versions."""
-    for key, delivery in facts.state.deliveries.items():
-        seen = facts.state.files.get(delivery.name)
-        if seen and seen.delivery != key and seen.delivery in facts.state.deliveries:
-            yield Notice(
-                f"{delivery.name} has changed, and hits of its earlier version still count, equal ones once. "
-                f"If the new one corrects it: {command(facts.config, f'withdraw {key}')}"
-            )
+def corrections_are_clear(facts: Facts) -> Iterator[Notice]:
+    """No corrected file lacks rows of its earlier version, unless `source.rewritten` is set."""
+    missing: Counter[str] = Counter()
+    for delivery in facts.state.deliveries.values():
+        if delivery.missing and delivery.rewritten(facts.config) is None:
+            missing[delivery.name] += delivery.missing
+    for name, rows in missing.items():
+        yield Notice(
+            f"{name} has changed, and lacks {rows:,} of its earlier rows within the time that it covers. "
+            "They still count. Set source.rewritten to `keep` or `drop` them, or withdraw a version: "
+            f"{command(facts.config, 'status --deliveries')}",
+            [{"file": name, "rows": rows}],
+        )
+
+
+@_topic("intake", Reach.ANSWERS, is_error=True)
+def store_is_whole(facts: Facts) -> Iterator[Notice]:
+    """The archive has every file that the state lists, in its size, and no other."""
+    try:
+        facts.store.check(facts.state)
+    except StoreError as error:
+        yield Notice(str(error))
+
+
+@_topic("intake", Reach.ANSWERS)
+def forgetting_is_finished(facts: Facts) -> Iterator[Notice]:
+    """No `forget` was cut short."""
+    if facts.state.is_erasing:
+        yield Notice(
+            f"A `forget` is not finished, so the person is still in the store. To finish it: "
+            f"{command(facts.config, 'run')}"
+        )
 
 
 @_topic("raw_hits", Reach.ANSWERS)

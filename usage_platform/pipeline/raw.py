@@ -7,14 +7,15 @@ from functools import partial
 import polars as pl
 
 from usage_platform.core.hit import FIELDS, flatten, is_open_field, nest, with_fields
-from usage_platform.store import Store, archive
+from usage_platform.store import Store
+from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
 from usage_platform.tables.ordering import DELIVERY
 
 _SCHEMA = {"submission_date": pl.Date(), **FIELDS}
 
 
-def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) -> list[archive.Piece]:
+def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) -> list[Piece]:
     return [
         piece
         for key in sorted(deliveries)
@@ -22,7 +23,7 @@ def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) 
     ]
 
 
-def read_piece(piece: archive.Piece, day: date, key: bytes) -> pl.DataFrame:
+def read_piece(piece: Piece, day: date, key: bytes) -> pl.DataFrame:
     hits = piece.hits(key)
     return hits.select(pl.lit(day).alias("submission_date"), *FIELDS, *filter(is_open_field, hits.columns))
 
@@ -43,8 +44,8 @@ def combine(frames: Sequence[tuple[str, pl.DataFrame]]) -> pl.DataFrame:
     return raw.select(*_SCHEMA, *filled).rechunk()
 
 
-def read_day(pieces: Sequence[archive.Piece], day: date, key: bytes) -> pl.DataFrame:
-    return combine([(piece.delivery, read_piece(piece, day, key)) for piece in pieces])
+def read_day(pieces: Sequence[Piece], day: date, key: bytes) -> pl.DataFrame:
+    return combine([(piece.lineage, read_piece(piece, day, key)) for piece in pieces])
 
 
 def scan_raw_hits(store: Store, days: Iterable[date] | None = None) -> pl.LazyFrame:
@@ -75,5 +76,5 @@ def _still_archived(state: State, day: date) -> list[str]:
     ]
 
 
-def _read_as(schema: Mapping[str, pl.DataType], piece: archive.Piece, day: date, key: bytes) -> pl.DataFrame:
+def _read_as(schema: Mapping[str, pl.DataType], piece: Piece, day: date, key: bytes) -> pl.DataFrame:
     return with_fields(read_piece(piece, day, key), schema).select(schema.keys())

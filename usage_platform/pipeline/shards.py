@@ -18,8 +18,8 @@ from usage_platform.pipeline.day_cache import DayCache, Files, Written
 from usage_platform.pipeline.day_pass import DayPass, DayResults
 from usage_platform.pipeline.raw import combine, read_piece
 from usage_platform.pipeline.writer import BackgroundWriter
-from usage_platform.store.archive import Piece
 from usage_platform.store.files import ALL_SAMPLES, remove_folder
+from usage_platform.store.pieces import Piece
 from usage_platform.tables.client_past import samples_of_rows
 
 # Without `engine.shards`, a day is split so that a shard has about this many rows.
@@ -101,7 +101,7 @@ def _split_by_shard(task: ShardedDay, piece: int) -> None:
 def _read_shard(task: ShardedDay, shard: int) -> pl.DataFrame:
     files = [task.split_file(piece, shard) for piece in range(len(task.pieces))]
     frames = (pl.read_parquet(file, glob=False, hive_partitioning=False) for file in files)
-    return combine([(piece.delivery, frame) for piece, frame in zip(task.pieces, frames, strict=True)])
+    return combine([(piece.lineage, frame) for piece, frame in zip(task.pieces, frames, strict=True)])
 
 
 def _build_shard(task: ShardedDay, shard: int) -> tuple[DayResults, Written]:

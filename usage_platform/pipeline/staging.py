@@ -17,8 +17,8 @@ from usage_platform.pipeline.plan import Plan
 from usage_platform.pipeline.raw import pieces_of, read_day
 from usage_platform.pipeline.writer import BackgroundWriter
 from usage_platform.store import Store
-from usage_platform.store.archive import Piece
 from usage_platform.store.day_records import DayRecord
+from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
 from usage_platform.tables.table import Table
 

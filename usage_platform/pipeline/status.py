@@ -26,6 +26,10 @@ class Ledger:
     trash: int
     rejected: int
     erased: int
+    # By a later version of their file.
+    replaced: int
+    # With a damaged file of the archive.
+    lost: int
     # Waiting: behind `task.start_date`, on a day that is not over, or on a stale day.
     too_late: int
     unfinished: int
@@ -39,14 +43,18 @@ class Ledger:
 def make_ledger(state: State, plan: Plan) -> Ledger:
     fresh = [state.days[day] for day in plan.fresh]
     erased = sum(delivery.erased for delivery in state.deliveries.values())
+    lost = sum(delivery.lost for delivery in state.deliveries.values())
+    archived = sum(delivery.archived for delivery in state.deliveries.values())
     after = plan.days[-1] + DAY if plan.days else plan.first_day or date.min
     ahead = sum(plan.rows(day) for day in plan.inputs if day >= after)
     return Ledger(
-        taken_in=erased + sum(sum(delivery.rows.values()) for delivery in state.deliveries.values()),
+        taken_in=archived + erased + lost,
         hits=sum(record.rows["hits"] for record in fresh),
         trash=sum(record.rows["trash"] for record in fresh),
         rejected=sum(state.rejections.counts.values()),
         erased=erased,
+        replaced=archived - sum(sum(delivery.rows.values()) for delivery in state.deliveries.values()),
+        lost=lost,
         too_late=sum(plan.late.values()),
         unfinished=ahead - state.rejections.counts.get(TOO_FAR_AHEAD, 0),
         unbuilt=sum(map(plan.rows, plan.stale)),

@@ -89,6 +89,9 @@ class Stretch:
                 if record := state.days.get(day):
                     record.fingerprints.pop(name, None)
                     record.rows.pop(name, None)
+        for name, folders in self.staged.folders.items():
+            for day in folders.keys() & state.days.keys():
+                state.days[day].seals.pop(name, None)
         state.user_tables |= self.store.catalog.user_tables.keys()
         if self._changes_tables:
             if self.days:
@@ -110,7 +113,13 @@ class Stretch:
 
     def _record(self) -> None:
         self.state.user_tables -= set(self.plan.retired)
+        kept = {day: record.seals for day, record in self.state.days.items()}
         self.state.days |= self.staged.records
+        for day, record in self.staged.records.items():
+            record.seals = kept.get(day, {})
+        for name, folders in self.staged.folders.items():
+            for day, seal in self.store.tables.seals("hits_all" if name == "hits" else name, folders).items():
+                self.state.days[day].seals[name] = seal
         self.state.unrecorded -= set(self.days)
         self.store.state.write(self.state)
         self.store.clear_staging()

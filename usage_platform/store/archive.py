@@ -1,96 +1,148 @@
-"""The archive: each delivery with its original columns, as `archive/<folder>/<part>.parquet`."""
+"""The archive: each delivery with its original columns, as `archive/<folder>/<part>.parquet`.
 
+A file is never changed: a rewritten part goes to a new folder, and the old one holds until that is committed.
+"""
+
+import json
 import os
+import re
 import secrets
 import shutil
-from dataclasses import dataclass
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import polars as pl
 from upath import UPath
 
-from usage_platform import sources
-from usage_platform.core.errors import PastLimitError, StoreError
-from usage_platform.core.paths import is_local
-from usage_platform.sources.limits import Refusal
-from usage_platform.store.files import remove_folder
-from usage_platform.store.state import Delivery, State
+from usage_platform.core.errors import DamagedStoreError
+from usage_platform.core.paths import is_local, list_files, make_folder, write_atomically
+from usage_platform.sources.reading import UNDATED
+from usage_platform.store import pieces
+from usage_platform.store.manifest import Delivery, Manifest, Part
+from usage_platform.store.seals import seal_of, size_of
 
-PIECE_ROWS = 2_000_000
+MANIFEST = "manifest.json"
+# Beside a folder, an empty file with this ending says that no commit has listed the folder yet.
+_DRAFT = ".draft"
+_PART_FILE = re.compile(rf"([^/]+)/([0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}|{UNDATED})\.parquet")
 
 
-@dataclass(frozen=True)
-class Piece:
-    """A run of archived rows that is small enough to hold in memory."""
+@dataclass
+class Inventory:
+    """How the archive's files differ from a manifest. Files are named relative to the archive."""
 
-    delivery: str
-    name: str
-    file: str
-    reading: dict[str, Any]
-    offset: int
-    rows: int
+    # By delivery: the parts whose file is missing or has another size.
+    lost: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    # By delivery: files from before it was rewritten or withdrawn.
+    superseded: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    # What writers left before their commit, and the marks that say so.
+    drafts: list[str] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
 
-    def read(self) -> pl.DataFrame:
-        rows = pl.scan_parquet(self.file, glob=False, hive_partitioning=False)
-        try:
-            return rows.slice(self.offset, self.rows).collect()
-        except FileNotFoundError:
-            trouble = f"The archive has lost {self.file}, a part of {self.name}. Restore it, or"
-        except (pl.exceptions.ComputeError, pl.exceptions.PanicException):
-            # Intake reads only some columns of a large Parquet file, so this can be the first to know.
-            trouble = f"{self.name} is damaged, or its copy {self.file} is. Deliver a sound file, and"
-        raise StoreError(f"{trouble} take this one out: usage-platform withdraw {self.delivery}")
 
-    def hits(self, key: bytes, rows: pl.DataFrame | None = None) -> pl.DataFrame:
-        """Of `rows`, if the caller has read them already."""
-        try:
-            return sources.to_hits(self.read() if rows is None else rows, self.reading, key)
-        except Refusal as refusal:
-            # Intake does not open every text that holds JSON, so this can be the first to count its keys.
-            raise PastLimitError(f"Cannot read {self.name}: {refusal}", self.delivery) from None
-
-    def read_numbered(self) -> pl.DataFrame:
-        """With each row's number in its file, which a delivery that was copied whole does not store."""
-        rows = self.read()
-        if "_row" in rows.columns:
-            return rows
-        return rows.with_columns(_row=pl.int_range(self.offset + 1, self.offset + 1 + rows.height))
+def owner_of(file: str, state: Manifest) -> str | None:
+    """The id of the delivery that a file of the archive was written for. None if it is no part."""
+    match = _PART_FILE.fullmatch(file)
+    return state.folder_owners.get(match[1], match[1].partition("-")[0]) if match else None
 
 
 class Archive:
+    """Keeps deliveries' rows, and a manifest that describes them."""
+
     def __init__(self, root: UPath) -> None:
-        self._folder = root / "archive"
+        self.folder = root / "archive"
+        # Where `verify --repair` leaves the files that cannot be read, for the user to salvage.
+        self.damaged_folder = root / "damaged"
 
     def part_file(self, delivery: Delivery, part: str) -> UPath:
-        return self._folder / delivery.folder / f"{part}.parquet"
+        return self.folder / delivery.parts[part].folder / f"{part}.parquet"
 
-    def pieces(self, delivery_id: str, delivery: Delivery, part: str) -> list[Piece]:
-        file, rows = str(self.part_file(delivery, part)), delivery.rows[part]
-        return [
-            Piece(delivery_id, delivery.name, file, delivery.reading, offset, min(PIECE_ROWS, rows - offset))
-            for offset in range(0, rows, PIECE_ROWS)
-        ]
+    def pieces(
+        self, delivery_id: str, delivery: Delivery, part: str, rows: int | None = None
+    ) -> list[pieces.Piece]:
+        """A part's first `rows`; by default those that count."""
+        rows = delivery.rows.get(part, 0) if rows is None else rows
+        return pieces.cut(delivery_id, delivery, str(self.part_file(delivery, part)), rows)
 
-    def deposit(self, parts: Path) -> str:
-        """Moves a local folder of parts into the archive, under a new name that it returns."""
-        name = secrets.token_hex(8)
-        target = self._folder / name
-        target.mkdir(parents=True, exist_ok=True)
-        for part in parts.glob("*.parquet"):
-            if is_local(self._folder):
+    def deposit(self, delivery_id: str, files: Path, rows: dict[str, int]) -> dict[str, Part]:
+        """Moves the parts that `rows` names from a local folder into a new one of the archive."""
+        if not rows:
+            return {}
+        name = f"{delivery_id}-{secrets.token_hex(4)}"
+        make_folder(self.folder)
+        (self.folder / f"{name}{_DRAFT}").write_bytes(b"")
+        make_folder(self.folder / name)
+        parts = {}
+        for part, count in rows.items():
+            file, target = files / f"{part}.parquet", self.folder / name / f"{part}.parquet"
+            parts[part] = Part(folder=name, rows=count, seal=seal_of([file]))
+            if is_local(target):
                 # The source file may be deleted once the state lists the delivery.
-                with part.open("rb+") as file:
-                    os.fsync(file.fileno())
-                shutil.move(part, (target / part.name).path)
+                with file.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+                shutil.move(file, target.path)
             else:
-                target.fs.put_file(str(part), (target / part.name).path)
-        return name
+                target.fs.put_file(str(file), target.path)
+        return parts
 
-    def sweep(self, state: State) -> None:
-        """Deletes staged files, and archive folders that the state does not list. Needs the lock."""
-        archive, listed = self._folder, {delivery.folder for delivery in state.deliveries.values()}
-        if archive.exists():
-            for folder in list(archive.iterdir()):
-                if folder.name not in listed and folder.is_dir():
-                    remove_folder(folder)
+    def read_manifest(self) -> Manifest | None:
+        """The archive's own description. None if it has none that can be read."""
+        try:
+            return Manifest.model_validate_json((self.folder / MANIFEST).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+
+    def write_manifest(self, state: Manifest) -> None:
+        make_folder(self.folder)
+        write_atomically(
+            self.folder / MANIFEST, state.model_dump_json(include=set(Manifest.model_fields)).encode()
+        )
+
+    def is_described(self, state: Manifest) -> bool:
+        """Whether the manifest is the state's. Raises if it knows more than the state does."""
+        try:
+            manifest = json.loads((self.folder / MANIFEST).read_bytes())
+            secret, revision = manifest["secret"], int(manifest["revision"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return False
+        if secret != state.secret:
+            raise DamagedStoreError(f"The store's state is lost, or is not that of {self.folder}.")
+        if revision > state.revision:
+            raise DamagedStoreError(f"The store's state is an older copy: {self.folder} has changed since.")
+        return revision == state.revision
+
+    def take_inventory(self, state: Manifest) -> Inventory:
+        """Holds one listing of the files against the state. Opens none of them."""
+        sizes, found = list_files(self.folder), Inventory()
+        for key, delivery in state.deliveries.items():
+            for name, part in delivery.parts.items():
+                size = sizes.pop(f"{part.folder}/{name}.parquet", None)
+                if size is None or (part.seal and size != size_of(part.seal)):
+                    found.lost[key].append(name)
+        for file in sorted(sizes):
+            owner = owner_of(file, state)
+            if file.endswith(_DRAFT) or f"{file.partition('/')[0]}{_DRAFT}" in sizes:
+                found.drafts.append(file)
+            elif owner in state.deliveries or owner in state.withdrawn:
+                found.superseded[owner].append(file)
+            elif not file.startswith(MANIFEST) and not file.rpartition("/")[2].startswith("."):
+                found.unknown.append(file)
+        return found
+
+    def sweep(self, state: Manifest) -> None:
+        """Deletes drafts, and the superseded files of whole deliveries. `state` is the committed one."""
+        found = self.take_inventory(state)
+        needless = [
+            file for key, files in found.superseded.items() if key not in found.lost for file in files
+        ]
+        # A mark goes after its folder.
+        self.delete([*needless, *sorted(found.drafts, key=lambda file: file.endswith(_DRAFT))])
+
+    def delete(self, files: list[str]) -> None:
+        for file in files:
+            (self.folder / file).unlink(missing_ok=True)
+        if is_local(self.folder):
+            for folder in {file.partition("/")[0].removesuffix(_DRAFT) for file in files}:
+                with suppress(OSError):
+                    Path(self.folder.path, folder).rmdir()

@@ -1,10 +1,6 @@
 """What the state records of each built day."""
 
-from typing import Any
-
-from pydantic import BaseModel, model_validator
-
-from usage_platform.core.names import dimension_column
+from pydantic import BaseModel
 
 
 class DayRecord(BaseModel):
@@ -26,23 +22,11 @@ class DayRecord(BaseModel):
     rows: dict[str, int]
     # Hits trashed or left out of sessions by reason, and the day's active users.
     counts: dict[str, int]
+    # By table, where the store seals its files. Format 1 recorded none.
+    seals: dict[str, str] = {}
     is_stale: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _upgrade(cls, given: Any) -> Any:
-        return from_format_1(given) if "settings" in given else given
 
     @property
     def totals(self) -> dict[str, int]:
         """What the tables' balances and figures are made of."""
         return self.rows | self.counts | {"delivered": sum(self.inputs.values())}
-
-
-def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had one fingerprint of the settings for all tables, and every table was at version 1."""
-    fingerprints = dict.fromkeys(record["rows"], f"1-{record['settings']}")
-    columns = map(dimension_column, record.get("dimensions", ()))
-    types = {f"{section}.{name}": "STRING" for name in columns for section in ("sessions", "clients")}
-    kept = {key: value for key, value in record.items() if key != "settings"}
-    return kept | {"fingerprints": fingerprints, "column_types": types}

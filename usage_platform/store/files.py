@@ -3,7 +3,7 @@
 import io
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -15,12 +15,13 @@ from usage_platform.core.hit import flatten, nest
 from usage_platform.core.paths import is_local
 
 ALL_SAMPLES = range(100)
+_ROWS_AT_ONCE = 500_000
 
 
-def write_file(frame: pl.DataFrame, file: UPath, *, is_read_often: bool = False) -> None:
+def write_file(frame: pl.DataFrame | pl.LazyFrame, file: UPath, *, is_read_often: bool = False) -> None:
     """Writes a flat frame, nested, and through to the disk. Categorical columns are read back as text."""
     nested = nest(frame.lazy())
-    has_categories = any(isinstance(dtype, pl.Categorical) for dtype in frame.dtypes)
+    has_categories = any(isinstance(dtype, pl.Categorical) for dtype in frame.collect_schema().dtypes())
     nested.sink_parquet(
         str(file),
         # LZ4 takes twice the room, and a third of the time to read.
@@ -62,6 +63,21 @@ def scan_files(files: Sequence[str], schema: Mapping[str, pl.DataType] | None = 
         extra_columns="ignore",
         cast_options=pl.ScanCastOptions(missing_struct_fields="insert", extra_struct_fields="ignore"),
     )
+
+
+def count_rows(files: Iterable[str]) -> int | None:
+    """How many rows the files hold, having read every value. None if one is missing or damaged."""
+    rows = 0
+    try:
+        for file in files:
+            scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+            length = scan.select(pl.len()).collect().item()
+            rows += sum(
+                scan.slice(start, _ROWS_AT_ONCE).collect().height for start in range(0, length, _ROWS_AT_ONCE)
+            )
+    except (FileNotFoundError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return None
+    return rows
 
 
 def union_schema(files: Sequence[str]) -> pl.Schema:

@@ -1,45 +1,26 @@
 """What a store knows of itself: its deliveries, and what each day was built from."""
 
-import hashlib
 import json
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from datetime import date, datetime
-from typing import Any
+from datetime import date
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from usage_platform.config.source import Source
-from usage_platform.core.errors import StoreError
+from usage_platform.core.errors import DamagedStoreError, StoreError
 from usage_platform.store.day_records import DayRecord
+from usage_platform.store.manifest import Manifest
+from usage_platform.store.migration import FORMAT_VERSION, upgrade
 
-FORMAT_VERSION = 1
-UNDATED = "undated"
 TOO_EARLY = "before first_day"
 TOO_FAR_AHEAD = "over a day ahead of the clock"
-
-
-class Delivery(BaseModel):
-    """One file, or one partition of a source table, as it lies in the archive."""
-
-    name: str
-    # The settings that it is read with, which later changes to `source` leave alone until a redo.
-    source: Source
-    received: datetime
-    # A rewritten delivery gets a new folder, so that the old one holds until the state is committed.
-    folder: str
-    reading: dict[str, Any]
-    # By part: an ISO day, or UNDATED.
-    rows: dict[str, int]
-    erased: int = 0
-    # The fingerprint of later source settings under which a redo could not read it.
-    unfit_settings: str | None = None
-
-    @property
-    def days(self) -> dict[date, int]:
-        return {date.fromisoformat(part): rows for part, rows in self.rows.items() if part != UNDATED}
+# The file that ties a folder to a dataset.
+BIGQUERY_MARK = "bigquery-store-id"
+HOW_TO_MOVE = (
+    "To move the store, put the new settings, with a new store.path, in a second file and run "
+    "`usage-platform migrate --to FILE`."
+)
 
 
 class SeenFile(BaseModel):
@@ -56,26 +37,21 @@ class SeenFile(BaseModel):
 class Rejections(BaseModel):
     fingerprint: str = ""
     counts: dict[str, int] = {}
+    seal: str | None = None
 
 
-class State(BaseModel):
-    format_version: int = FORMAT_VERSION
-    # Keys the hashes of access log clients and of forgotten ids.
-    secret: str = Field(default_factory=lambda: secrets.token_hex(16))
-    timezone: str | None = None
-    deliveries: dict[str, Delivery] = {}
-    files: dict[str, SeenFile] = {}
-    withdrawn: set[str] = set()
-    forgotten: set[str] = set()
-    is_erasing: bool = False
+class State(Manifest):
+    files: dict[str, SeenFile] = Field(default={})
     rejections: Rejections = Rejections()
-    days: dict[date, DayRecord] = {}
+    days: dict[date, DayRecord] = Field(default={})
     # Days that a crashed run may have published without recording them.
-    unrecorded: set[date] = set()
-    # The user's tables that may have days in the store.
-    user_tables: set[str] = set()
+    unrecorded: set[date] = Field(default=set())
     # Hits of days before this one have been moved to the long-term table.
     aged_before: date | None = None
+    # The user's tables that may have days in the store.
+    user_tables: set[str] = Field(default=set())
+    # `migrate` is still filling this store.
+    is_copying: bool = False
 
     @classmethod
     def parse(cls, text: str | bytes, place: str) -> "State":
@@ -87,22 +63,15 @@ class State(BaseModel):
                     f"{place} has store format {version}, and this release reads up to {FORMAT_VERSION}. "
                     "Upgrade usage-platform."
                 )
+            upgrade(content)
             return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError, ValidationError) as error:
-            raise StoreError(f"{place} is damaged. Restore it from a backup.") from error
-
-    @property
-    def key(self) -> bytes:
-        return bytes.fromhex(self.secret)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DamagedStoreError(f"{place} is damaged.") from error
 
     @property
     def problems(self) -> dict[str, str]:
         """Why each unreadable file in the inbox is."""
         return {name: seen.problem for name, seen in self.files.items() if seen.problem}
-
-    def pseudonym(self, value: str) -> str:
-        """Stands for an id in logs. Without the store's key, a guess at the id cannot be confirmed."""
-        return hashlib.blake2b(value.encode(), key=self.key, digest_size=6, person=b"logs").hexdigest()
 
     def mark_stale(self, since: date) -> None:
         for day, record in self.days.items():
@@ -114,15 +83,18 @@ class StateStore(ABC):
     """Keeps the state, and the lock that lets one writer change the store at a time."""
 
     @abstractmethod
-    def lock(self, notify: Callable[[str], None]) -> AbstractContextManager[None]:
-        """Waits for the lock, and tells `notify` if it has to."""
+    def lock(self, notify: Callable[[str], None], *, reclaim: bool = False) -> AbstractContextManager[None]:
+        """Waits for the lock, and tells `notify` if it has to.
+
+        Refuses a store that has lost its state, unless the caller is there to `reclaim` it.
+        """
 
     def confirm_lock(self) -> None:  # noqa: B027
         """Raises if the lock has been lost, where that can happen."""
 
     @abstractmethod
     def read(self) -> State:
-        """The last state written, or a new one. Needs no lock and creates nothing."""
+        """The last state written, or a new one if the store is empty. Needs no lock and creates nothing."""
 
     @abstractmethod
     def write(self, state: State) -> None:

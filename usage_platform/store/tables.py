@@ -1,7 +1,7 @@
 """The interface to a store's tables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -84,9 +84,30 @@ class TableStore(ABC):
     def has_longterm(self) -> bool:
         """Whether old hits move to `hits_longterm`."""
 
+    @abstractmethod
     def lost_days(self, state: State) -> set[date]:
-        """The recorded days that someone has deleted from a table, where that is cheap to tell."""
-        return set()
+        """The recorded days that are deleted or cut off in some table, as far as that is cheap to tell."""
+
+    @abstractmethod
+    def stored_days(self) -> set[date]:
+        """The days that the tables have, whatever the state says."""
+
+    @abstractmethod
+    def count_rows(self, table: str, days: Collection[date]) -> dict[date, int | None]:
+        """The rows that each of these days really has. None where it cannot be read."""
+
+    def seals(self, table: str, days: Collection[date]) -> dict[date, str]:
+        """The seal of each of these days that is there, in a store that keeps files."""
+        return {}
+
+    def seal_of_rejected(self) -> str | None:
+        return None
+
+    def drop_columns(self, words: Collection[str]) -> None:  # noqa: B027
+        """Removes the columns whose name holds one of the words, where a column outlives its days."""
+
+    def drop_copies(self) -> None:  # noqa: B027
+        """Deletes whatever the store keeps only to read its tables faster."""
 
     def scan(
         self, table: str, days: Iterable[date] | None = None, columns: Sequence[str] | None = None

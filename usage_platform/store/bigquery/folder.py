@@ -9,7 +9,7 @@ from datetime import date
 
 from upath import UPath
 
-from usage_platform.core.errors import StoreError
+from usage_platform.core.paths import make_folder
 from usage_platform.store.files import remove_folder
 from usage_platform.tables.catalog import Catalog
 
@@ -17,20 +17,6 @@ from usage_platform.tables.catalog import Catalog
 _SPARE_DAYS = 7
 # Buckets cannot rename a folder in one step, so this file is written last and deleted first.
 _COMPLETE = "complete"
-
-
-def claim(root: UPath, store_id: str, dataset: str) -> None:
-    """Runs delete archived files that their state does not list, so stores must not share a folder."""
-    mark, archive = root / "bigquery-store-id", root / "archive"
-    if mark.exists() and mark.read_text() == store_id:
-        return
-    if (root / "state.json").exists() or (archive.exists() and any(archive.iterdir())):
-        raise StoreError(
-            f"{root} belongs to another store than the one in {dataset}. Set store.path to a new folder, "
-            "or change store.type and load.dataset_id back."
-        )
-    root.mkdir(parents=True, exist_ok=True)
-    mark.write_text(store_id)
 
 
 def mirrored_days(table: str, catalog: Catalog) -> int:
@@ -50,8 +36,11 @@ class Mirror:
         keeper = self._folder / "keeper"
         if not (keeper.exists() and keeper.read_text() == previous_holder):
             remove_folder(self._folder)
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self._folder)
         keeper.write_text(holder)
+
+    def clear(self) -> None:
+        remove_folder(self._folder)
 
     def files(self, table: str) -> dict[date, list[str]]:
         return {
@@ -66,7 +55,7 @@ class Mirror:
     def add(self, table: str, day: date, files: Iterable[UPath]) -> None:
         """Moves in files that lie under the same root."""
         folder = self.folder(table, day)
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         for file in files:
             folder.fs.mv(file.path, (folder / file.name).path)
         (folder / _COMPLETE).touch()

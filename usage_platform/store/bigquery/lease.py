@@ -14,7 +14,7 @@ import polars as pl
 from google.api_core.exceptions import Conflict
 from google.cloud import bigquery
 
-from usage_platform.core.errors import StoreError
+from usage_platform.core.errors import DamagedStoreError, StoreError
 from usage_platform.store.bigquery.connection import Parameters, explained, retrying
 from usage_platform.store.bigquery.dataset import LABEL, STATE, Dataset
 from usage_platform.store.bigquery.spans import quoted
@@ -53,7 +53,7 @@ def state_in(row: dict[str, Any], place: str) -> State:
     try:
         return State.parse(zlib.decompress(base64.b64decode(row["state"])), place)
     except (zlib.error, ValueError):
-        raise StoreError(f"{place} is damaged. Restore it by time travel.") from None
+        raise DamagedStoreError(f"{place} is damaged.") from None
 
 
 class Lease:

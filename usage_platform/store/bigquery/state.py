@@ -8,12 +8,12 @@ from pathlib import Path
 from upath import UPath
 
 from usage_platform.config import Config
-from usage_platform.core.errors import StoreError
+from usage_platform.core.errors import DamagedStoreError, StoreError
+from usage_platform.core.paths import list_files, make_folder
 from usage_platform.store.bigquery.connection import explained, retrying
 from usage_platform.store.bigquery.dataset import STATE, Dataset
-from usage_platform.store.bigquery.folder import claim
 from usage_platform.store.bigquery.lease import Lease, read_row, state_in
-from usage_platform.store.state import State, StateStore
+from usage_platform.store.state import BIGQUERY_MARK, HOW_TO_MOVE, State, StateStore
 
 
 class BigQueryState(StateStore):
@@ -22,17 +22,20 @@ class BigQueryState(StateStore):
         self._held: Lease | None = None
 
     @contextmanager
-    def lock(self, notify: Callable[[str], None]) -> Iterator[None]:
+    def lock(self, notify: Callable[[str], None], *, reclaim: bool = False) -> Iterator[None]:
         with ExitStack() as stack:
             with explained("lock the store"):
                 lease = Lease(self.dataset, self._config.store.lease_seconds)
                 if STATE in (missing := self.dataset.missing()):
-                    self._require_unused(missing)
+                    if not reclaim:
+                        self._require_unused(missing)
+                    self._require_folder(reclaim and self._holds_tables(missing))
+                    self.dataset.require_lasting_tables()
                     lease.create_row()
                 stack.enter_context(lease.held(notify))
                 self._held = lease
                 stack.callback(setattr, self, "_held", None)
-                claim(self._root, read_row(self.dataset)["store_id"], self.dataset.id)
+                self._claim_folder(reclaim and self._holds_tables(missing))
             yield
 
     def confirm_lock(self) -> None:
@@ -41,7 +44,12 @@ class BigQueryState(StateStore):
 
     def read(self) -> State:
         with explained("read the store's state"):
-            return state_in(read_row(self.dataset), self.dataset.path(STATE))
+            if not (row := read_row(self.dataset)).get("state"):
+                missing = self.dataset.missing()
+                # A first run writes the state before it makes the tables.
+                if not (row := read_row(self.dataset)).get("state"):
+                    self._require_unused(missing)
+            return state_in(row, self.dataset.path(STATE))
 
     def write(self, state: State) -> None:
         with explained("write the store's state"), tempfile.TemporaryDirectory() as scratch:
@@ -57,10 +65,34 @@ class BigQueryState(StateStore):
             raise RuntimeError("Writing to the store needs its lock.")
         return self._held
 
+    def _holds_tables(self, missing: Sequence[str]) -> bool:
+        return "hits" not in missing or "sessions" not in missing
+
     def _require_unused(self, missing: Sequence[str]) -> None:
-        if present := [self.dataset.ids[name] for name in self.dataset.data_tables if name not in missing]:
-            raise StoreError(
-                f"{self.dataset.id} holds {', '.join(present)} but no {STATE}, which says what they were "
-                "built from. Restore it by time travel, or start anew in another dataset and folder."
+        if self._holds_tables(missing):
+            raise DamagedStoreError(
+                f"{self.dataset.id} holds tables but no {STATE}, which says what they were built from."
             )
-        self.dataset.require_lasting_tables()
+
+    def _claim_folder(self, is_reclaimed: bool) -> None:
+        store_id = read_row(self.dataset)["store_id"]
+        if self._mark() != store_id:
+            self._require_folder(is_reclaimed)
+            make_folder(self._root)
+            (self._root / BIGQUERY_MARK).write_text(store_id)
+
+    def _require_folder(self, is_reclaimed: bool) -> None:
+        """Refuses the folder of another store. A dataset that lost its state has lost its id too."""
+        is_taken = self._mark() and not is_reclaimed and list_files(self._root / "archive")
+        if is_taken or (self._root / "state.json").exists():
+            raise StoreError(
+                f"{self._root} belongs to another store than the one in {self.dataset.id}. Change store.type "
+                f"and load.dataset_id back. {HOW_TO_MOVE} If its dataset is gone, delete {BIGQUERY_MARK} "
+                "there and run `usage-platform verify --repair`."
+            )
+
+    def _mark(self) -> str | None:
+        try:
+            return (self._root / BIGQUERY_MARK).read_text()
+        except FileNotFoundError:
+            return None

@@ -1,7 +1,8 @@
 """The BigQuery store's tables."""
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from upath import UPath
 from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of
 from usage_platform.core.errors import StoreError
-from usage_platform.core.hit import flatten
+from usage_platform.core.hit import flatten, is_open_field
 from usage_platform.sql.views import VIEWS
 from usage_platform.store.bigquery import spans, writing
 from usage_platform.store.bigquery.connection import explained, retrying
@@ -21,6 +22,7 @@ from usage_platform.store.bigquery.dataset import STATE
 from usage_platform.store.bigquery.folder import Mirror, mirrored_days
 from usage_platform.store.bigquery.lease import read_row, state_in
 from usage_platform.store.bigquery.reading import TableReader
+from usage_platform.store.bigquery.schema import dtypes_of
 from usage_platform.store.bigquery.state import BigQueryState
 from usage_platform.store.files import scan_files, scratch_folder, write_file
 from usage_platform.store.state import State
@@ -47,6 +49,31 @@ class BigQueryTables(TableStore):
     def lost_days(self, state: State) -> set[date]:
         with explained("list the store's tables"):
             return _days_with_rows(state, self.dataset.missing()) if state.days else set()
+
+    def stored_days(self) -> set[date]:
+        return {day for name in ("hits_all", "trash", "clients_last_seen") for day in self._rows_by_day(name)}
+
+    def count_rows(self, table: str, days: Collection[date]) -> dict[date, int | None]:
+        found = self._rows_by_day(table)
+        return {day: found.get(day, 0) for day in days}
+
+    def drop_columns(self, words: Collection[str]) -> None:
+        """BigQuery cannot drop a field of a record, so the tables go, and the next run rebuilds them."""
+        names = ["hits_longterm", *(table.name for table in self.catalog.daily if table.is_open)]
+        with explained("delete columns"):
+            tables = filter(None, map(self.dataset.find, names))
+            fields = [
+                name.partition(".")[2]
+                for table in tables
+                for name in dtypes_of(table.schema)
+                if is_open_field(name)
+            ]
+        if any(f"_{word}_" in f"_{field}_" for word in words for field in fields):
+            for name in names:
+                self.drop_table(name)
+
+    def drop_copies(self) -> None:
+        self._mirror.clear()
 
     def scan(
         self, table: str, days: Iterable[date] | None = None, columns: Sequence[str] | None = None
@@ -139,6 +166,16 @@ class BigQueryTables(TableStore):
     @cached_property
     def _downloads(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="usage-platform-")
+
+    def _rows_by_day(self, table: str) -> dict[date, int]:
+        found: Counter[date] = Counter()
+        with explained(f"count the rows of {table}"):
+            for each in filter(
+                None, map(self.dataset.find, ["hits", "hits_longterm"] if table == "hits_all" else [table])
+            ):
+                sql = f"SELECT {spans.day_column(each)}, COUNT(*) FROM {spans.quoted(each)} GROUP BY 1"
+                found.update({row[0]: row[1] for row in self.dataset.connection.rows(sql, {})})
+        return found
 
     def _create_missing(self) -> None:
         row = read_row(self.dataset)

@@ -1,13 +1,13 @@
 """The local store's `state.json` and lock."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from usage_platform.core.errors import StoreError
+from usage_platform.core.errors import DamagedStoreError, StoreError
+from usage_platform.core.paths import locate, write_atomically
 from usage_platform.store.disk import explaining_a_full_disk
-from usage_platform.store.state import State, StateStore
+from usage_platform.store.state import BIGQUERY_MARK, HOW_TO_MOVE, State, StateStore
 from usage_platform.tables.catalog import Catalog
 
 _OWN_NAMES = {"hits_longterm", "archive", "staging", "replaced"}
@@ -19,7 +19,7 @@ class StateFile(StateStore):
         self._state_file = self._folder / "state.json"
 
     @contextmanager
-    def lock(self, notify: Callable[[str], None]) -> Iterator[None]:
+    def lock(self, notify: Callable[[str], None], *, reclaim: bool = False) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -31,32 +31,27 @@ class StateFile(StateStore):
             lock.acquire()
         try:
             with explaining_a_full_disk(self._folder):
-                self._claim_folder()
+                if not reclaim and not self._state_file.exists():
+                    self.write(self.read())
                 yield
         finally:
             lock.release()
 
     def read(self) -> State:
-        try:
+        # Listed first, since a first run writes the state before anything else.
+        names = {entry.name for entry in self._folder.glob("*")}
+        if self._state_file.name in names:
             return State.parse(self._state_file.read_bytes(), str(self._state_file))
-        except FileNotFoundError:
-            return State()
+        if BIGQUERY_MARK in names:
+            raise StoreError(
+                f"{self._folder} belongs to a BigQuery store. Change store.type back. {HOW_TO_MOVE}"
+            )
+        if found := sorted(self._own_names & names):
+            raise DamagedStoreError(
+                f"{self._folder} holds {', '.join(found)} but no state.json. If it is no store of "
+                "usage-platform, set store.path to a new folder."
+            )
+        return State()
 
     def write(self, state: State) -> None:
-        draft = self._state_file.with_suffix(".new")
-        with draft.open("wb") as file:
-            file.write(state.model_dump_json().encode())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._state_file)
-
-    def _claim_folder(self) -> None:
-        """Runs delete what the state does not list, so they must not start on files that no state lists."""
-        if self._state_file.exists():
-            return
-        if foreign := sorted(self._own_names & {entry.name for entry in self._folder.iterdir()}):
-            raise StoreError(
-                f"{self._folder} holds {', '.join(foreign)} but no state.json, so it is no store of "
-                "usage-platform, or a damaged one. Set store.path to a new folder, or restore state.json."
-            )
-        self.write(State())
+        write_atomically(locate(str(self._state_file)), state.model_dump_json().encode())

@@ -2,14 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
 from upath import UPath
 
-from usage_platform.store.files import ALL_SAMPLES, samples_of
+from usage_platform.store.files import ALL_SAMPLES, count_rows, samples_of
+from usage_platform.store.seals import seal_of, size_of
 from usage_platform.store.state import State, StateStore
 from usage_platform.store.tables import TableStore, Transfer
 from usage_platform.tables.catalog import Catalog
@@ -81,8 +82,21 @@ class ParquetTables(TableStore):
             day
             for day, record in state.days.items()
             for table, each in folders.items()
-            if table in record.rows and not (day in each and _is_whole(each[day]))
+            if table in record.rows and not (day in each and _is_whole(each[day], record.seals.get(table)))
         }
+
+    def stored_days(self) -> set[date]:
+        return {day for name in self.stored for day in self._day_folders(name)}
+
+    def count_rows(self, table: str, days: Collection[date]) -> dict[date, int | None]:
+        files = self.files(table, days)
+        return {day: count_rows(files[day]) if files.get(day) else None for day in days}
+
+    def seals(self, table: str, days: Collection[date]) -> dict[date, str]:
+        return {day: seal_of(map(Path, files)) for day, files in self.files(table, days).items()}
+
+    def seal_of_rejected(self) -> str | None:
+        return seal_of(map(Path, files)) if (files := self.rejected_files()) else None
 
     def _day_folders(self, table: str) -> dict[date, Path]:
         names = ("hits", "hits_longterm") if table == "hits_all" else (table,)
@@ -126,11 +140,20 @@ class ParquetTables(TableStore):
                 aside.rename(target)
 
 
-def _is_whole(day: Path) -> bool:
-    """Whether a day's files hold every sample."""
-    return sum(
-        len(samples_of(file.name)) for file in os.scandir(day) if file.name.startswith("part-")
-    ) >= len(ALL_SAMPLES)
+def _is_whole(day: Path, seal: str | None) -> bool:
+    """Whether a day's files have their sealed size, or else hold every sample and end as Parquet does."""
+    files = [
+        file for file in os.scandir(day) if file.name.startswith("part-") and file.name.endswith(".parquet")
+    ]
+    if seal:
+        return sum(file.stat().st_size for file in files) == size_of(seal)
+    return sum(len(samples_of(file.name)) for file in files) >= len(ALL_SAMPLES) and all(map(_has_end, files))
+
+
+def _has_end(file: os.DirEntry[str]) -> bool:
+    with Path(file).open("rb", buffering=0) as stream:
+        stream.seek(max(file.stat().st_size - 4, 0))
+        return stream.read() == b"PAR1"
 
 
 def _parts(folder: Path) -> list[str]:

@@ -1,0 +1,145 @@
+"""Finds ids wherever they stand in delivered rows: in a URL, in JSON, as a key. And blanks them."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+
+from usage_platform.sources.reading import ROW
+from usage_platform.sources.values.series import as_text, plain
+
+# A short number or a plain word stands in other people's hits by chance.
+_LEAST_DIGITS, _LEAST_LETTERS, _LEAST_MIXED = 8, 10, 5
+# So long an id is no chance part of a longer word, and no other id differs from it only in case.
+_LONG = 16
+_WORDS = (r"[\w.@%+|~-]+", r"[^\s,;\"'{}\[\]\\<>]+")
+_ESCAPE_BEFORE = r"(?<=%[0-9A-Fa-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})"
+
+
+def is_telling(value: str) -> bool:
+    """Whether an id can be told from other text."""
+    return len(value) >= (
+        _LEAST_DIGITS if value.isdigit() else _LEAST_LETTERS if value.isalpha() else _LEAST_MIXED
+    )
+
+
+def words_in(rows: pl.DataFrame, *, only_telling: bool) -> Iterator[str]:
+    """Every distinct cell, name and word that could be an id, for when only the ids' hashes are known."""
+    for texts in (pl.Series([repr(rows.schema), *rows.columns]), *_texts(rows)):
+        cells = texts.drop_nulls().unique()
+        mixed = cells.filter(cells.str.contains(r"[^\w@-]"))
+        found = pl.concat(
+            [
+                cells.filter(cells.str.len_bytes() < 256),
+                *(mixed.str.extract_all(word).explode() for word in _WORDS),
+            ]
+        )
+        for word in found.filter(found.str.len_bytes() >= _LEAST_MIXED * only_telling).unique().to_list():
+            yield word
+            if "%" in word or "@" in word:
+                yield from {decoded := unquote(word).rstrip("."), decoded.lower()}
+
+
+class Mentions:
+    """Some ids in every spelling: as they are, percent-encoded, and escaped for JSON."""
+
+    def __init__(self, values: Collection[str]) -> None:
+        self._patterns = {
+            value: re.compile(_delimited(value)) for value in sorted(values, key=len, reverse=True)
+        }
+        self._anywhere = "|".join(map(_spelled, values))
+
+    def in_rows(self, rows: pl.DataFrame) -> pl.Series:
+        """Whether each row's values hold one of the ids."""
+        found = pl.repeat(False, rows.height, eager=True)
+        for texts in _texts(rows) if self._patterns else ():
+            places = texts.str.contains(self._anywhere).arg_true()
+            found.scatter(places.filter(pl.Series(map(self.in_text, texts[places]), dtype=pl.Boolean)), True)
+        return found
+
+    def in_text(self, text: str) -> bool:
+        return any(pattern.search(text) for pattern in self._patterns.values())
+
+    def blank_values(self, rows: pl.DataFrame, stand_ins: Mapping[str, str]) -> pl.DataFrame:
+        """Takes the ids out of a few rows' values, or puts their stand-ins in their place."""
+
+        def blank(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(blank, value))
+            if isinstance(value, dict):
+                return {blank(key): blank(item) for key, item in value.items()}
+            if isinstance(value, str):
+                return self._blanked(value, stand_ins)
+            if isinstance(value, int | bytes) and self.in_text(as_text(pl.Series([value]))[0] or ""):
+                return None
+            return value
+
+        def blank_leaf(values: pl.Series) -> pl.Series:
+            if not self.in_rows(values.to_frame("values")).any():
+                return values
+            return pl.Series(blank(values.to_list()), dtype=values.dtype, strict=False)
+
+        return _mapped(rows, str, blank_leaf)
+
+    def blank_names(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Takes the ids out of the names of columns and nested fields."""
+        stand_ins = dict.fromkeys(self._patterns, "forgotten")
+        return _mapped(rows, lambda name: self._blanked(name, stand_ins), lambda values: values)
+
+    def _blanked(self, text: str, stand_ins: Mapping[str, str]) -> str:
+        for value, pattern in self._patterns.items():
+            if value.isdigit():
+                # JSON stays valid without a number only if something takes its place.
+                text = re.sub(rf'("\s*:\s*|[\[,]\s*){value}(?=\s*[,\]}}])', r"\1null", text)
+            text = pattern.sub(stand_ins.get(value, ""), text)
+        return text
+
+
+def _texts(rows: pl.DataFrame) -> Iterator[pl.Series]:
+    """As text, each column and nested field that can hold an id."""
+    for column in map(plain, rows.drop(ROW, strict=False)):
+        if isinstance(column.dtype, pl.Struct):
+            yield from _texts(column.struct.unnest())
+        elif column.count() and not (column.dtype.is_temporal() or column.dtype in (pl.Boolean, pl.Float64)):
+            yield as_text(column)
+
+
+def _mapped(
+    rows: pl.DataFrame, rename: Callable[[str], str], change: Callable[[pl.Series], pl.Series]
+) -> pl.DataFrame:
+    columns: dict[str, pl.Series] = {}
+    for column in rows:
+        name = rename(column.name)
+        while name in columns or (name != column.name and name in rows.columns):
+            name += "_"
+        if isinstance(column.dtype, pl.Struct) and column.dtype.fields:
+            fields = _mapped(column.struct.unnest(), rename, change).to_struct()
+            columns[name] = pl.select(pl.when(column.is_not_null()).then(fields)).to_series()
+        else:
+            columns[name] = column if name == ROW else change(column)
+    return pl.DataFrame(columns)
+
+
+def _spelled(value: str) -> str:
+    """A pattern that both Python and polars take."""
+
+    def spellings(character: str) -> str:
+        if character.isascii() and character.isalnum():
+            return character
+        percent = "".join(f"%(?:25)?{byte:02x}" for byte in character.encode())
+        escapes = {character, f"\\{character}", json.dumps(character)[1:-1], f"\\u{ord(character):04x}"}
+        texts = sorted(escapes | ({"+"} if character == " " else set()), key=len, reverse=True)
+        return f"(?i:{'|'.join([percent, *map(pl.escape_regex, texts)])})"
+
+    return f"(?{'i' if '@' in value or len(value) >= _LONG else ''}:{''.join(map(spellings, value))})"
+
+
+def _delimited(value: str) -> str:
+    """Matches the id where it is no part of another: ann@x.com is not in jo.ann@x.com, nor 42 in 10:42:07."""
+    if len(value) >= _LONG and "@" not in value:
+        return rf"(?:(?<![^\W_])|{_ESCAPE_BEFORE}){_spelled(value)}(?![^\W_])"
+    joints = "[.+@-]" if is_telling(value) else "[.+@:-]"
+    return rf"(?:(?<!\w)(?<!\w{joints})|{_ESCAPE_BEFORE}){_spelled(value)}(?!{joints}?\w)"

@@ -1,0 +1,209 @@
+"""`verify --repair`: makes the state fit the archive, and the archive hold every row held anywhere."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import polars as pl
+
+from usage_platform.core.errors import DamagedStoreError, InputError, StoreError
+from usage_platform.core.paths import make_folder
+from usage_platform.deliveries import versions
+from usage_platform.deliveries.corrections import split_again
+from usage_platform.deliveries.erasure import finish_erasure
+from usage_platform.deliveries.intake import Intake
+from usage_platform.deliveries.recovery import recover
+from usage_platform.deliveries.rejections import judge_rejections
+from usage_platform.deliveries.rewriting import write_rows
+from usage_platform.deliveries.verification import damaged_days, is_rejected_damaged, unreadable_parts
+from usage_platform.pipeline.plan import require_same_timezone
+from usage_platform.sources.reading import ROW
+from usage_platform.store import Store, pieces
+from usage_platform.store.archive import owner_of
+from usage_platform.store.files import count_rows, scratch_folder
+from usage_platform.store.manifest import Delivery
+from usage_platform.store.state import Rejections, State
+
+
+def repair(store: Store, notify: Callable[[str], None]) -> list[str]:
+    """Mends the state and the archive, and returns what it did. A run then rebuilds the damaged days.
+
+    All of it is one commit, so a repair that is cut short has changed nothing.
+    """
+    with store.state.lock(notify, reclaim=True):
+        state, done = _best_state(store)
+        require_same_timezone(store.config, state)
+        orphans = store.tables.stored_days() - state.days.keys() - state.unrecorded
+        state.unrecorded |= orphans
+        if (
+            not state.deliveries
+            and not orphans
+            and not store.archive.take_inventory(state).unknown
+            and not done
+        ):
+            return []
+        done += _mend_archive(store, state, sorted(orphans))
+        for table, days in damaged_days(store, state).items():
+            state.mark_stale(days[0])
+            done.append(f"Found {table} damaged, from {days[0]} on.")
+        if is_rejected_damaged(store, state):
+            state.rejections = Rejections(fingerprint="lost")
+        store.commit(state)
+        store.tables.drop_copies()
+        store.tables.prepare()
+        state = store.state.read()
+        finish_erasure(store, state)
+        judge_rejections(store, state)
+        store.clear_staging()
+    return done
+
+
+def _best_state(store: Store) -> tuple[State, list[str]]:
+    """The stored state, unless the archive's manifest knows more."""
+    manifest = store.archive.read_manifest()
+    try:
+        state = store.state.read()
+    except DamagedStoreError:
+        state = None
+    if state and state.is_copying:
+        raise StoreError(f"`migrate` has not finished filling {store.root}. Run it again.")
+    if state and manifest and state.secret != manifest.secret and (state.deliveries or state.forgotten):
+        raise StoreError(
+            f"The state is of another store than {store.archive.folder}. Put back the right one of the two."
+        )
+    if state and (
+        manifest is None or (state.secret == manifest.secret and state.revision >= manifest.revision)
+    ):
+        if state.deliveries:
+            store.tables.prepare()
+            state = store.state.read()
+        return state, []
+    if manifest is None:
+        return State(), ["Made a new state. Who was forgotten, and what was withdrawn, is no longer known."]
+    anew = State(
+        **dict(manifest), unrecorded=store.tables.stored_days(), rejections=Rejections(fingerprint="lost")
+    )
+    anew.user_tables = state.user_tables if state else set()
+    return anew, ["Made the state anew from the archive's manifest."]
+
+
+def _mend_archive(store: Store, state: State, orphans: Sequence[date]) -> Iterator[str]:
+    inventory, lost = store.archive.take_inventory(state), unreadable_parts(store, state)
+    damaged = {
+        f"{state.deliveries[key].parts[part].folder}/{part}.parquet"
+        for key, parts in lost.items()
+        for part in parts
+    }
+    names = {state.deliveries[key].name for key in lost}
+    # The best copies first: the delivered files, then other files of the archive, then the tables.
+    intake, before = Intake(store, state), dict(state.deliveries)
+    intake.restore(lost)
+    yield from (f"Read {name} again." for name in intake.receipt.restored)
+    lost = {key: parts for key, parts in lost.items() if state.deliveries.get(key) is before[key]}
+    for key in lost.keys() & inventory.superseded.keys():
+        if _take_superseded(store, state, key, lost[key], inventory.superseded[key]):
+            del lost[key]
+            yield f"Restored {state.deliveries[key].name} from an older copy in the archive."
+    unreadable = [file for file in inventory.unknown if owner_of(file, state) and not _rows_in(store, file)]
+    yield from _take_unknown(store, state, [file for file in inventory.unknown if file not in unreadable])
+
+    known = {key: delivery.lost for key, delivery in state.deliveries.items()}
+    recover(store, state, lost, orphans)
+    recovered: Counter[str] = Counter()
+    for key in state.deliveries.keys() - known.keys():
+        recovered[state.deliveries[key].name] += state.deliveries[key].archived
+    yield from (
+        f"Recovered {rows:,} of the rows of {name} from the tables."
+        for name, rows in sorted(recovered.items())
+    )
+    for key, delivery in state.deliveries.items():
+        if delivery.lost > known.get(key, 0):
+            yield (
+                f"Lost: {delivery.lost - known[key]:,} of the rows of {delivery.name}, which are held "
+                "nowhere. If you have that file, `usage-platform run FILE` brings them back."
+            )
+    versions.apply_all(store, state, names)
+    gone = {
+        file
+        for key, parts in lost.items()
+        if state.deliveries[key].lost > known[key]
+        for file in damaged
+        if owner_of(file, state) == key
+    }
+    yield from _set_aside(store, sorted({*gone, *unreadable}))
+
+
+def _take_superseded(store: Store, state: State, key: str, lost: Sequence[str], files: Sequence[str]) -> bool:
+    """Completes a delivery from files that it had before it was rewritten, if they hold all that it lacks."""
+    delivery = state.deliveries[key]
+    sound = [f"{part.folder}/{name}.parquet" for name, part in delivery.parts.items() if name not in lost]
+    with scratch_folder(store.root) as scratch:
+        if _merge(store, delivery, [*sound, *files], scratch / "rows.parquet") < delivery.archived:
+            return False
+        anew = split_again(store, state, key, delivery.source, [str(scratch / "rows.parquet")])
+    if anew.archived < delivery.archived:
+        return False
+    state.deliveries[key] = anew.model_copy(update={"erased": delivery.erased})
+    state.mark_stale(min(anew.days, default=date.max))
+    return True
+
+
+def _take_unknown(store: Store, state: State, files: Sequence[str]) -> Iterator[str]:
+    """Makes deliveries of the files that nothing describes, and reads them with today's settings."""
+    by_owner = defaultdict(list)
+    for file in files:
+        if not (owner := owner_of(file, state)):
+            raise StoreError(
+                f"{store.archive.folder / file} is no file of the archive. Move it out of there."
+            )
+        by_owner[owner].append(file)
+    for key, own in by_owner.items():
+        name = f"archive/{own[0].partition('/')[0]}"
+        state.deliveries[key] = delivery = Delivery(
+            name=name, source=store.config.sources[0], received=datetime.now(UTC), reading={}, parts={}
+        )
+        with scratch_folder(store.root) as scratch:
+            _merge(store, delivery, own, scratch / "rows.parquet")
+            state.deliveries[key] = _read_by_any_source(store, state, key, str(scratch / "rows.parquet"))
+        state.timezone = store.config.timezone
+        yield f"Took back {name}, with {state.deliveries[key].archived:,} of the rows."
+
+
+def _read_by_any_source(store: Store, state: State, key: str, file: str) -> Delivery:
+    for source in store.config.sources:
+        try:
+            return split_again(
+                store, state, key, source.model_copy(update={"path": None, "table": None}), [file]
+            )
+        except InputError as error:
+            cause = error
+    raise StoreError(f"{cause} Set the source's settings for it, or move that folder out of the archive.")
+
+
+def _merge(store: Store, delivery: Delivery, files: Sequence[str], target: Path) -> int:
+    """Writes each of the files' rows once, from the first that has it, and returns their number."""
+
+    def unseen() -> Iterator[pl.DataFrame]:
+        seen = pl.Series(dtype=pl.Int64)
+        for file in files:
+            for piece in pieces.cut("", delivery, str(store.archive.folder / file), _rows_in(store, file)):
+                rows = piece.read_numbered().filter(~pl.col(ROW).is_in(seen.implode()))
+                seen = pl.concat([seen, rows[ROW].cast(pl.Int64)])
+                yield rows
+
+    return write_rows(unseen(), target)
+
+
+def _rows_in(store: Store, file: str) -> int:
+    return count_rows([str(store.archive.folder / file)]) or 0
+
+
+def _set_aside(store: Store, files: Sequence[str]) -> Iterator[str]:
+    """Keeps the unreadable files whose rows were not all found, since other tools may still get some out."""
+    for file in files:
+        if (source := store.archive.folder / file).exists():
+            target = store.archive.damaged_folder / file.replace("/", "-")
+            make_folder(target.parent)
+            source.fs.mv(source.path, f"{target.path}.damaged")
+            yield f"Moved {source}, which cannot be read, to {target.parent}. `forget` deletes that folder."

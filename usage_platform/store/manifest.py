@@ -1,0 +1,138 @@
+"""What the archive holds and whom it has forgotten: the part of the state that nothing can rebuild."""
+
+import hashlib
+import secrets
+from datetime import date, datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from usage_platform.config import Config
+from usage_platform.config.source import Source
+from usage_platform.sources.reading import UNDATED
+from usage_platform.store.migration import FORMAT_VERSION
+
+
+class Part(BaseModel):
+    """A delivery's rows of one day, or those without a day, in one file that never changes.
+
+    The file ends with the `missing` rows and then the `replaced` ones, so the rows that count come first.
+    """
+
+    folder: str
+    rows: int
+    # See `seals.seal_of`. Format 1 recorded none.
+    seal: str | None = None
+    # Rows that a later version of the file lacks, although it covers their time.
+    missing: int = 0
+    # Rows that a later version of the file has taken the place of.
+    replaced: int = 0
+
+
+class Delivery(BaseModel):
+    """One version of a file, or of a partition of a source table, as it lies in the archive."""
+
+    name: str
+    # The settings that it is read with, which later changes to `source` leave alone until a redo.
+    source: Source
+    received: datetime
+    reading: dict[str, Any]
+    # By ISO day, or UNDATED.
+    parts: dict[str, Part]
+    # Of the file, in bytes.
+    size: int | None = None
+    # The id of the file's first version, if it has only grown since. Such versions count as one file.
+    lineage: str | None = None
+    # It holds the file's rows from this number on, and replaces its lineage's.
+    first_row: int | None = None
+    # `source.rewritten`, as the last intake found it.
+    drops_missing: bool = False
+    erased: int = 0
+    # Rows whose part was damaged, and that were found nowhere else.
+    lost: int = 0
+    # It has lost a part, so its file is read again if it is offered.
+    is_incomplete: bool = False
+    # The deliveries whose lost rows these are, as the tables held them.
+    recovered_for: list[str] = []
+    # The fingerprint of later source settings under which a redo could not read it.
+    unfit_settings: str | None = None
+
+    @property
+    def rows(self) -> dict[str, int]:
+        """How many rows count, by part."""
+        counted = {
+            name: part.rows - part.replaced - part.missing * self.drops_missing
+            for name, part in self.parts.items()
+        }
+        return {name: rows for name, rows in counted.items() if rows}
+
+    @property
+    def days(self) -> dict[date, int]:
+        return {date.fromisoformat(part): rows for part, rows in self.rows.items() if part != UNDATED}
+
+    @property
+    def archived(self) -> int:
+        """How many rows the archive holds, whether they count or not."""
+        return sum(part.rows for part in self.parts.values())
+
+    @property
+    def missing(self) -> int:
+        return sum(part.missing for part in self.parts.values())
+
+    def todays_source(self, config: Config) -> Source | None:
+        """The source in today's settings that the delivery is of, if there still is one."""
+        same = (source for source in config.sources if source.name == self.source.name)
+        return next(same, config.sources[0] if len(config.sources) == 1 else None)
+
+    def rewritten(self, config: Config) -> str | None:
+        return (self.todays_source(config) or self.source).rewritten
+
+
+class Manifest(BaseModel):
+    """The state holds this, and the archive a copy, so that either can restore the other."""
+
+    format_version: int = FORMAT_VERSION
+    # Counts the changes, which tells an older copy from the current one.
+    revision: int = 0
+    # Keys the hashes of access log clients and of forgotten ids.
+    secret: str = Field(default_factory=lambda: secrets.token_hex(16))
+    timezone: str | None = None
+    deliveries: dict[str, Delivery] = {}
+    withdrawn: set[str] = set()
+    # Tombstones: each is a field's name and a value's keyed hash.
+    forgotten: set[str] = set()
+    # Those of people who had a `user_id`, so that a hit with another one is someone else's.
+    forgotten_with_login: set[str] = set()
+    is_erasing: bool = False
+    # The values of the newest tombstones, kept until the archive holds them no more.
+    erasing: list[str] = []
+    # The delivery of each folder of format 1. Later folders have their delivery's id in their name.
+    folder_owners: dict[str, str] = {}
+
+    @property
+    def key(self) -> bytes:
+        return bytes.fromhex(self.secret)
+
+    def lineage_of(self, delivery_id: str) -> str:
+        return self.deliveries[delivery_id].lineage or delivery_id
+
+    def remove(self, delivery_id: str) -> None:
+        """Takes a delivery out. The next commit deletes its files."""
+        del self.deliveries[delivery_id]
+        self.withdrawn.add(delivery_id)
+
+    def outdated_by_rewritten(self, config: Config) -> list[Delivery]:
+        """The deliveries whose missing rows do not count as `source.rewritten` now says."""
+        return [
+            each
+            for each in self.deliveries.values()
+            if each.missing and each.drops_missing != (each.rewritten(config) == "drop")
+        ]
+
+    def apply_rewritten(self, config: Config) -> None:
+        for delivery in self.outdated_by_rewritten(config):
+            delivery.drops_missing = not delivery.drops_missing
+
+    def pseudonym(self, value: str) -> str:
+        """A short hash that stands for an id. Without the store's key, a guess at it cannot be confirmed."""
+        return hashlib.blake2b(value.encode(), key=self.key, digest_size=6, person=b"logs").hexdigest()

@@ -1,0 +1,84 @@
+"""Reads archived parts in pieces that fit in memory."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from usage_platform import sources
+from usage_platform.core.errors import DamagedStoreError, PastLimitError, StoreError
+from usage_platform.core.hit import FIELDS, with_fields
+from usage_platform.sources.limits import Refusal
+from usage_platform.sources.reading import MALFORMED, ROW
+from usage_platform.store.manifest import Delivery
+
+PIECE_ROWS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A run of a part's rows."""
+
+    delivery: str
+    # Rows of one lineage count as rows of one file.
+    lineage: str
+    name: str
+    file: str
+    reading: dict[str, Any]
+    offset: int
+    rows: int
+    # The rows were recovered from the tables, and so are hits already.
+    is_recovered: bool
+
+    def read(self) -> pl.DataFrame:
+        """The rows as they were delivered."""
+        rows = pl.scan_parquet(self.file, glob=False, hive_partitioning=False)
+        try:
+            found = rows.slice(self.offset, self.rows).collect()
+            if found.height == self.rows:
+                return found
+        except FileNotFoundError:
+            raise DamagedStoreError(f"The archive has lost {self.file}, a part of {self.name}.") from None
+        except (pl.exceptions.ComputeError, pl.exceptions.PanicException):
+            pass
+        # Intake reads only some columns of a large Parquet file, so this can be the first to know.
+        raise StoreError(
+            f"{self.name} is damaged, or its copy {self.file} is. `usage-platform verify --repair` mends the "
+            f"copy. Else deliver a sound file, and take this one out: usage-platform withdraw {self.delivery}"
+        )
+
+    def read_numbered(self) -> pl.DataFrame:
+        """The rows with their numbers in their file, which a file that was copied whole does not store."""
+        rows = self.read()
+        if ROW in rows.columns:
+            return rows
+        return rows.with_columns(pl.int_range(self.offset + 1, self.offset + 1 + rows.height).alias(ROW))
+
+    def hits(self, key: bytes, rows: pl.DataFrame | None = None) -> pl.DataFrame:
+        """The rows as hits. Give `rows` if they are read already."""
+        rows = self.read() if rows is None else rows
+        if self.is_recovered and MALFORMED not in rows:
+            return with_fields(rows.drop(ROW), FIELDS)
+        try:
+            return sources.to_hits(rows, self.reading, key)
+        except Refusal as refusal:
+            # Intake does not open every text that holds JSON, so this can be the first to count its keys.
+            raise PastLimitError(f"Cannot read {self.name}: {refusal}", self.delivery) from None
+
+
+def cut(delivery_id: str, delivery: Delivery, file: str, rows: int) -> list[Piece]:
+    """The first `rows` of one of a delivery's files."""
+    lineage = delivery.lineage or delivery_id
+    return [
+        Piece(
+            delivery_id,
+            lineage,
+            delivery.name,
+            file,
+            delivery.reading,
+            start,
+            min(PIECE_ROWS, rows - start),
+            bool(delivery.recovered_for),
+        )
+        for start in range(0, rows, PIECE_ROWS)
+    ]
