@@ -1,7 +1,10 @@
 """Dagster's home, where it keeps run history: `$DAGSTER_HOME`, or else `.dagster` in the project."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from usage_platform.config import Config
 
@@ -22,7 +25,19 @@ event_log_storage:
 """
 
 
-def dagster_home(config: Config) -> Path:
+@contextmanager
+def dagster_home(config: Config) -> Iterator[Path]:
+    """Yields the home, by a link if need be: Dagster puts its path into SQLite URLs without escaping it."""
+    home = _make_home(config).absolute()
+    if not {"?", "%"} & set(str(home)):
+        yield home
+        return
+    with TemporaryDirectory(prefix="usage-platform-") as folder:
+        (link := Path(folder, "home")).symlink_to(home)
+        yield link
+
+
+def _make_home(config: Config) -> Path:
     if own := os.environ.get("DAGSTER_HOME"):
         return Path(own)
     home = config.directory / ".dagster"

@@ -25,15 +25,17 @@ _INTERRUPTIONS = (KeyboardInterrupt.__name__, dg.DagsterExecutionInterruptedErro
 
 @contextmanager
 def open_instance(config: Config) -> Iterator[dg.DagsterInstance]:
-    home = dagster_home(config)
-    try:
-        # Two first runs would both create Dagster's tables.
-        with FileLock(home / "setup.lock"), _as_dagster_home(home):
-            instance = dg.DagsterInstance.from_config(str(home))
-        with instance:
-            yield instance
-    except OperationalError as error:
-        raise RunError(f"Dagster cannot keep its run history in {home}: {error.orig}.") from None
+    with dagster_home(config) as home:
+        try:
+            # Two first runs would both create Dagster's tables.
+            with FileLock(home / "setup.lock"), _as_dagster_home(home):
+                instance = dg.DagsterInstance.from_config(str(home))
+            with instance:
+                yield instance
+        except OperationalError as error:
+            raise RunError(
+                f"Dagster cannot keep its run history in {home.resolve()}: {error.orig}."
+            ) from None
 
 
 def figures_of(receipt: Receipt) -> dict[str, int]:

@@ -51,9 +51,13 @@ def serve(config: Config, port: int, on_ready: Callable[[str], None], notify: Ca
     """Returns on SIGINT, SIGTERM or SIGHUP. `on_ready` gets the UI's address once it answers."""
     shown = _what_definitions_follow(config)
     _require_free(port)
-    home = dagster_home(config).absolute()
     # Signals raise in the main thread, so that they also end a long reload.
-    with _only_ui(home), suppress(KeyboardInterrupt), _Dagster(config, home, port) as dagster:
+    with (
+        dagster_home(config) as home,
+        _only_ui(home),
+        suppress(KeyboardInterrupt),
+        _Dagster(config, home, port) as dagster,
+    ):
         while not _ask(port, "{ version }", seconds=5):
             dagster.watch(0.5)
         on_ready(f"http://{HOST}:{port}{_graph_page(config)}")
@@ -126,7 +130,8 @@ class _Dagster:
             self._process.wait(seconds)
             self._reader.join(1)
             raise UsagePlatformError(
-                f"Dagster stopped. {self._home / 'ui.log'} ends with:\n" + "\n".join(self._last_lines)
+                f"Dagster stopped. {self._home.resolve() / 'ui.log'} ends with:\n"
+                + "\n".join(self._last_lines)
             )
 
     def _keep_log(self) -> None:
@@ -166,7 +171,9 @@ def _only_ui(home: Path) -> Iterator[None]:
     try:
         lock = FileLock(home / "ui.lock").acquire(blocking=False)
     except Timeout:
-        raise UsageError(f"Another `usage-platform ui` is running on {home}. Use it, or stop it.") from None
+        raise UsageError(
+            f"Another `usage-platform ui` is running on {home.resolve()}. Use it, or stop it."
+        ) from None
     with lock:
         yield
 
