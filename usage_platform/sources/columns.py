@@ -15,11 +15,10 @@ from usage_platform.sources.json import ndjson
 from usage_platform.sources.json import pairs as json_pairs
 from usage_platform.sources.json import parsing as json_values
 from usage_platform.sources.json.depth import TooDeep
-from usage_platform.sources.json.shapes import DataType
 from usage_platform.sources.logs import combined
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, RESERVED, ROW, SEPARATOR
-from usage_platform.sources.values.series import as_text, first_of, nulls, only, plain
+from usage_platform.sources.values.series import DataType, as_text, first_of, nulls, only, plain
 
 # Lists of {key, value}, of which each key becomes a column.
 _PAIRS = {
@@ -93,6 +92,7 @@ class Columns:
         self._computed: dict[object, tuple[Any, set[str]]] = {}
         self._is_delimited = SEPARATOR in rows
         self._leaves: dict[str, pl.Series] = {}
+        self._texts: dict[str, pl.Series] = {}
         self._spellings: dict[str, list[str]] = {}
         self._taken: set[str] = set()
         for column in rows:
@@ -107,11 +107,10 @@ class Columns:
 
     def raw(self, *names: str) -> pl.Series:
         """Each row's first value among the named columns, in their own type if they share one."""
-        found = [self._leaves[leaf] for leaf in self._take(names)]
-        found = [values for values in found if values.null_count() < self.height]
-        if len(found) == 1 and not self._is_delimited and found[0].dtype != pl.String:
-            return found[0]
-        return first_of(*map(self.cleaned, found)) if found else nulls(self.height)
+        found = [leaf for leaf in self._take(names) if self._leaves[leaf].null_count() < self.height]
+        if len(found) == 1 and not self._is_delimited and self._leaves[found[0]].dtype != pl.String:
+            return self._leaves[found[0]]
+        return first_of(*map(self._text_of, found)) if found else nulls(self.height)
 
     def has(self, *names: str) -> bool:
         return any(key(name) in self._spellings for name in names)
@@ -147,13 +146,18 @@ class Columns:
 
     def rest(self, prefix: str = "") -> Iterator[tuple[str, pl.Series]]:
         """The columns that start with `prefix` and that no field has taken, as text."""
-        for name, values in self._leaves.items():
+        for name in self._leaves:
             if name not in self._taken and name.lower().startswith(prefix):
-                yield name, self.cleaned(values)
+                yield name, self._text_of(name)
 
     def within(self, prefix: str) -> Iterator[tuple[str, pl.Series]]:
         """As `rest`, with the prefix taken off the names."""
         return ((name[len(prefix) :], values) for name, values in self.rest(prefix))
+
+    def _text_of(self, leaf: str) -> pl.Series:
+        if leaf not in self._texts:
+            self._texts[leaf] = self.cleaned(self._leaves[leaf])
+        return self._texts[leaf]
 
     def _take(self, names: Iterable[str]) -> list[str]:
         found: list[str] = []

@@ -15,10 +15,10 @@ from usage_platform.sources import limits, text, zips
 from usage_platform.sources.formats import snowplow
 from usage_platform.sources.json import ndjson
 from usage_platform.sources.json import shapes as json_shapes
-from usage_platform.sources.json.shapes import DataType
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESERVED, ROW, SEPARATOR
+from usage_platform.sources.values.series import DataType
 
 _BATCH_ROWS = 250_000
 

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from usage_platform.core.hit import FIELDS, IS_COPY, is_open_field, slug, with_fields
-from usage_platform.sources import limits
+from usage_platform.sources import float_ids, limits
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS, orders
 from usage_platform.sources.formats.format import Format
 from usage_platform.sources.measures import MEASURES, Measures
 from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESERVED, ROW, Reading
 from usage_platform.sources.values import agents
-from usage_platform.sources.values import float_ids as ids
 from usage_platform.sources.values.currencies import read_currencies
 from usage_platform.sources.values.series import (
     as_json,
@@ -84,7 +83,7 @@ def _in_slices(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
     read = partial(_mapped, how=how, secret=secret)
 
     def exact(some: pl.DataFrame) -> pl.DataFrame:
-        return ids.as_written(read(some), some, read)
+        return float_ids.as_written(read(some), some, read)
 
     if JSON_LINE not in rows or rows.height <= JSON_SLICE_ROWS:
         return exact(rows)

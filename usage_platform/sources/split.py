@@ -17,7 +17,7 @@ import polars as pl
 
 from usage_platform.config.source import Source
 from usage_platform.core.errors import InputError
-from usage_platform.sources import containers
+from usage_platform.sources import containers, float_ids
 from usage_platform.sources.columns import holds, holds_pairs, key
 from usage_platform.sources.hits import explain
 from usage_platform.sources.limits import MB, Refusal
@@ -26,7 +26,6 @@ from usage_platform.sources.measures import MEASURES
 from usage_platform.sources.parts import Parts, bytes_of
 from usage_platform.sources.reading import RESERVED, UNDATED
 from usage_platform.sources.survey import Survey, none_is_a_hit
-from usage_platform.sources.values import float_ids as ids
 
 # A file of this many rows and not one hit is being read the wrong way. Fewer may just be bad rows.
 _HOPELESS_ROWS = 10
@@ -162,7 +161,7 @@ def _rows_if_one_day(file: Path, survey: Survey) -> dict[str, int] | None:
         for name in schema
         if holds(name, inputs)
         or holds_pairs(name, schema[name])
-        or ids.may_be_rounded(name, schema[name], survey.form)
+        or float_ids.may_be_rounded(name, schema[name], survey.form)
     ]
     rows, days, count = rows.select(pl.selectors.by_name(judged)), set(), 0
     for batch in containers.parquet_batches(rows, first_row=None):

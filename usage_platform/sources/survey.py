@@ -9,14 +9,13 @@ import polars as pl
 
 from usage_platform.config.source import Source
 from usage_platform.core.hit import FIELDS
-from usage_platform.sources import limits
+from usage_platform.sources import float_ids, limits
 from usage_platform.sources.columns import key
 from usage_platform.sources.csv import headers
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.measures import AMOUNTS, MEASURES, TIMES, Measures
 from usage_platform.sources.reading import MALFORMED, SEPARATOR, VERSION, Reading
-from usage_platform.sources.values import float_ids as ids
 from usage_platform.sources.values.numbers import decimal_clues
 from usage_platform.sources.values.times import date_clues, hour_votes
 
@@ -67,14 +66,14 @@ class Survey:
         days = measures.days()
         if self._header and days.null_count() and (SEPARATOR in rows or MALFORMED in rows):
             headers.check_for_another(rows.filter(days.is_null()), self._header)
-        id_columns = ids.checked(rows, self.form)
+        id_columns = float_ids.checked(rows, self.form)
         if SEPARATOR in rows and (separator := rows[SEPARATOR].max()):
             self._separator = str(separator)
             for name in id_columns.keys() & set(rows.columns) - self._other_ids:
                 # A repeated header is no id.
                 cells = columns.cleaned(id_columns[name].filter(days.is_not_null()).drop_nulls()).drop_nulls()
                 if cells.len():
-                    (self._float_ids if ids.are_whole_floats(cells) else self._other_ids).add(name)
+                    (self._float_ids if float_ids.are_whole_floats(cells) else self._other_ids).add(name)
         for name in TIMES:
             self._hour_votes[name].append(hour_votes(measures.written[name]))
         for name in TIMES if self.source.date_order is None else ():

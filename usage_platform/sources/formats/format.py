@@ -31,7 +31,8 @@ class Rule:
 
     inputs: tuple[str, ...]
     compute: Compute
-    can_fail: bool = True
+    # The inputs in which a bad value rejects the row, if not all of them.
+    judged: tuple[str, ...] | None = None
     # The columns that it reads become properties too.
     is_shared: bool = False
     # Those of the inputs that only decide whether the others count.
@@ -145,4 +146,5 @@ class Format:
 
     def judged_inputs(self, *fields: str) -> tuple[str, ...]:
         """The columns in which a bad value makes these fields unreadable."""
-        return self.inputs(*(field for field in fields if field in self.rules and self.rules[field].can_fail))
+        rules = (self.rules[field] for field in fields if field in self.rules)
+        return tuple(name for rule in rules for name in (rule.inputs if rule.judged is None else rule.judged))

@@ -67,7 +67,7 @@ def _revenue(columns: Columns, *_: object) -> pl.Series:
     """In dollars, or where Google has not converted an order, in the order's own currency."""
     with columns.borrowed():
         local = _signed(columns, _LOCAL, ["purchase"], ["refund"])
-    return first_of(columns.once(_dollars), only(local, local.is_finite()))
+    return first_of(columns.once(_dollars), only(local, local.abs() <= LARGEST))
 
 
 def _currency(columns: Columns, reading: Reading, _: bytes) -> pl.Series:
@@ -175,12 +175,12 @@ FORMAT = Format(
         "user_agent.device": _dimension("device.category"),
         "country": _dimension("geo.country"),
         "app_version": _dimension("app_info.version"),
-        "active_seconds": Rule((_ENGAGEMENT,), _active_seconds, can_fail=False),
-        "revenue": Rule(_MONEY, _revenue),
+        "active_seconds": Rule((_ENGAGEMENT,), _active_seconds, judged=()),
+        "revenue": Rule(_MONEY, _revenue, judged=("event_name", *_DOLLARS)),
         "currency": shared(Rule((*_MONEY, "event_params.currency"), _currency)),
         "order_id": shared(_dimension("ecommerce.transaction_id", "event_params.transaction_id")),
         "profile_creation_date": Rule(
-            ("user_first_touch_timestamp", "event_timestamp"), _first_touch, can_fail=False
+            ("user_first_touch_timestamp", "event_timestamp"), _first_touch, judged=()
         ),
         "is_passive": shared(Rule(("event_name", "is_active_user", *_SENDER), _is_passive)),
         "sequence": Rule(tuple(_BATCH), _sequence),

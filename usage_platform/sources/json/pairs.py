@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from usage_platform.sources.json import objects as json_objects
-from usage_platform.sources.json.shapes import DataType
+from usage_platform.sources.values.series import DataType
 
 SET_AT = "set_timestamp_micros"
 _TYPED_VALUE = dict.fromkeys(("string_value", "int_value", "float_value", "double_value"), pl.String)

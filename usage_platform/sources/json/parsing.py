@@ -16,9 +16,8 @@ from usage_platform.sources.json import objects as json_objects
 from usage_platform.sources.json import pairs as json_pairs
 from usage_platform.sources.json import shapes as json_shapes
 from usage_platform.sources.json.objects import ORDERED_KEYS
-from usage_platform.sources.json.shapes import DataType
 from usage_platform.sources.reading import ROW
-from usage_platform.sources.values.series import first_of, only
+from usage_platform.sources.values.series import DataType, first_of, only
 
 IsWanted = Callable[[str], bool]
 PairsType = Callable[[str], DataType | None]

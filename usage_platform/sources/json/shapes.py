@@ -9,12 +9,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import polars as pl
-from polars.datatypes import DataTypeClass
 
 from usage_platform.sources import limits
 from usage_platform.sources.json import depth as json_depth
-
-DataType = pl.DataType | DataTypeClass
+from usage_platform.sources.values.series import DataType
 
 SAMPLE_LINES = 200
 _MOST_NAMES_IN_PATTERN = 400

@@ -6,9 +6,11 @@ from functools import lru_cache
 from uuid import UUID
 
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from usage_platform.core.hit import is_placeholder
-from usage_platform.sources.json.shapes import DataType
+
+DataType = pl.DataType | DataTypeClass
 
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"), True),
