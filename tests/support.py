@@ -28,6 +28,7 @@ DERIVED = (
     "sessions",
     "profiles",
     "clients_daily",
+    "passive_daily",
     "clients_last_seen",
     "retention",
 )

@@ -3,7 +3,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from usage_platform.tables.attribution import CHANNEL_GROUPS, DIRECT, attribute
+from usage_platform.tables.attribution import (
+    CAMPAIGN_FIELDS,
+    CHANNEL_GROUPS,
+    DIRECT,
+    attribute,
+    campaign_fields,
+)
 
 SHOP = "https://shop.example.co.uk/a"
 NOWHERE = (DIRECT, "(none)", None, "Direct")
@@ -11,7 +17,7 @@ NOWHERE = (DIRECT, "(none)", None, "Direct")
 
 def origins(entries, own=()):
     frame = pl.DataFrame(entries, {"entry_url": pl.String, "referrer": pl.String}, orient="row")
-    return attribute(frame, own).rows()
+    return attribute(frame.with_columns(_campaign_fields=None), own).rows()
 
 
 CASES = {
@@ -76,6 +82,56 @@ def test_each_entry_gets_its_own_origin_in_order():
 def test_channel_rules(source, medium, campaign, group):
     url = f"{SHOP}?utm_source={source}&utm_medium={medium}&utm_campaign={campaign}"
     assert origins([(url, None)]) == [(source, medium, campaign or None, group)]
+
+
+@pytest.mark.parametrize(
+    ("group", "hosts"),
+    {
+        "AI Assistant": "chatgpt.com gemini.google.com www.perplexity.ai claude.ai com.openai.chatgpt",
+        "Organic Search": "r.duckduckgo.com images.google.co.uk cn.bing.com r.search.yahoo.com m.baidu.com",
+        "Referral": "aws.amazon.com search.google.com finance.yahoo.com google.github.io ig.com www.okta.com "
+        "auth0.com admin.shopify.com developers.facebook.com notgoogle.com openai.com",
+        "Direct": "acme.okta.com acme.eu.auth0.com accounts.youtube.com accounts.google.de pay.amazon.co.uk",
+        "Organic Shopping": "smile.amazon.co.uk shopping.google.com shopping.yahoo.co.jp",
+        "Email": "mail.yahoo.co.jp outlook.live.com",
+    }.items(),
+)
+def test_a_site_counts_by_its_subdomain(group, hosts):
+    found = origins([(SHOP, f"https://{host}/") for host in hosts.split()])
+    assert dict(zip(hosts.split(), (row[3] for row in found), strict=True)) == dict.fromkeys(
+        hosts.split(), group
+    )
+
+
+GOOGLE, NEWS = "https://www.google.com/", ("News", "Email", "July", None)
+
+
+@pytest.mark.parametrize(
+    ("url", "referrer", "fields", "origin"),
+    [
+        (None, None, NEWS, ("news", "email", "July", "Email")),
+        (SHOP, GOOGLE, NEWS, ("news", "email", "July", "Email")),
+        (SHOP + "?fbclid=1", None, NEWS, ("news", "email", "July", "Email")),
+        (SHOP + "?gclid=1", None, NEWS, ("google", "cpc", None, "Paid Search")),
+        (SHOP + "?utm_source=chatgpt.com", None, NEWS, ("chatgpt.com", "(not set)", None, "AI Assistant")),
+        (SHOP, GOOGLE, (None, None, None, "gclid"), ("google", "cpc", None, "Paid Search")),
+        (
+            SHOP + "?fbclid=1",
+            "https://l.instagram.com/",
+            (None,) * 4,
+            ("instagram", "social", None, "Organic Social"),
+        ),
+        # GA4 fills its fields from the referrer too.
+        (SHOP, None, ("google", "organic", "(organic)", None), ("google", "organic", None, "Organic Search")),
+        (SHOP, GOOGLE, ("google", "organic", "(organic)", "gclid"), ("google", "cpc", None, "Paid Search")),
+        (SHOP, None, ("paypal.com", "referral", "(referral)", None), NOWHERE),
+        (None, None, ("t.co", "referral", "(referral)", None), ("t.co", "referral", None, "Organic Social")),
+    ],
+)
+def test_campaign_fields_come_after_the_urls_tags_and_before_the_referrer(url, referrer, fields, origin):
+    schema = dict.fromkeys(("entry_url", "referrer", *CAMPAIGN_FIELDS), pl.String)
+    entry = pl.DataFrame([(url, referrer, *fields)], schema, orient="row").with_columns(campaign_fields())
+    assert attribute(entry, ()).rows() == [origin]
 
 
 def test_own_domains_cover_their_subdomains_only():

@@ -1,5 +1,6 @@
 import re
 from datetime import UTC, date, datetime, timedelta
+from itertools import pairwise
 
 import polars as pl
 import pytest
@@ -7,16 +8,17 @@ import pytest
 from tests.support import SHARED, Project, needs_shared_data
 from usage_platform.analysis.sql import query
 from usage_platform.config import load_config
-from usage_platform.sample import sample_hits, write_sample
+from usage_platform.sample import truth, world, write_sample
+from usage_platform.sample.story import tell_story
 from usage_platform.store import open_store
 
 LAST_DAY = date(2026, 5, 10)
-DAY = pl.col("tstamp").dt.date().alias("day")
+DAY = pl.col("time").dt.date().alias("day")
 
 
 @pytest.fixture(scope="module")
-def hits():
-    return sample_hits(LAST_DAY, days=70, seed=28)
+def story():
+    return tell_story(LAST_DAY)
 
 
 @pytest.fixture(scope="module")
@@ -30,42 +32,55 @@ def demo(tmp_path_factory):
     return project
 
 
-def test_the_hits_fill_the_days_and_end_with_the_last(hits):
-    a_day = hits.group_by(DAY).len().sort("day")
+def test_the_events_fill_the_days_and_end_with_the_last(story):
+    a_day = story.events.filter(~pl.col("is_stray")).group_by(DAY).len().sort("day")
     assert a_day["day"].to_list() == [LAST_DAY - timedelta(age) for age in reversed(range(70))]
     assert 1500 < a_day["len"].mean() < 2500
 
 
-def test_a_seed_fixes_the_hits():
-    first, again, other = (sample_hits(LAST_DAY, days=2, seed=seed) for seed in (1, 1, 2))
+def test_a_seed_fixes_the_story():
+    first, again, other = (tell_story(LAST_DAY, days=2, seed=seed).events for seed in (1, 1, 2))
     assert first.equals(again)
-    assert not first.equals(other)
+    assert not set(first["device_id"]) & set(other["device_id"])
 
 
-def test_weekends_are_quieter(hits):
-    clients = hits.group_by(DAY).agg(pl.col("client_id").n_unique())
-    weekend, week = (clients.filter((pl.col("day").dt.weekday() > 5) == side) for side in (True, False))
-    assert weekend["client_id"].mean() < 0.75 * week["client_id"].mean()
+def test_weekends_are_quieter(story):
+    active = truth.daily_active(story)
+    weekend, week = (active.filter((pl.col("day").dt.weekday() > 5) == side) for side in (True, False))
+    assert weekend["people"].mean() < 0.75 * week["people"].mean()
 
 
-def test_cohorts_fade_and_level_off(hits):
-    created = pl.col("profile_creation_date")
-    cohorts = hits.filter(created.is_between(LAST_DAY - timedelta(69), LAST_DAY - timedelta(49)))
-    weeks = cohorts.group_by(week=(DAY - created).dt.total_days() // 7).agg(pl.col("client_id").n_unique())
-    seen = weeks.sort("week")["client_id"]
-    assert weeks["week"].min() == 0
-    assert 0.55 * seen[0] > seen[1] > seen[3] > seen[6] > 0.05 * seen[0]
+def test_the_story_holds_every_trap(story):
+    events = story.events
+    users = events.filter(sender="web").group_by("device_id").agg(pl.col("user_id").drop_nulls().n_unique())
+    assert (users["user_id"] > 1).sum() > 10
+    assert events.filter("is_repeat").height > 10
+    assert events.filter(pl.col("amount") < 0).height > 10
+    assert events.filter(pl.col("received").dt.date() > DAY, sender="app").height > 10
+    assert events.filter(pl.col("device_time") != pl.col("time")).height > 10
+    assert events["person"].drop_nulls().n_unique() > truth.people(story) + 10
+
+
+def test_the_planted_effects_can_be_found():
+    story = tell_story(LAST_DAY, days=30, size=5)
+    counts = list(truth.funnel(story).values())
+    planted = [world.STARTS_SIGNUP, world.FINISHES_SIGNUP, world.WRITES_A_NOTE]
+    assert [after / before for before, after in pairwise(counts[:4])] == pytest.approx(planted, abs=0.02)
+    bought = {variant: bought / total for variant, total, bought in truth.experiment(story).rows()}
+    expected = {name: share * world.WRITES_A_NOTE for name, share in world.BUYS_AFTER_A_NOTE.items()}
+    assert bought == pytest.approx(expected, abs=0.025)
 
 
 def test_the_sample_shows_off_what_the_settings_do(demo):
     assert set(demo.table("trash")["system.status"]) == {1, 2, 4}
     kept = demo.table("hits")
     assert kept.filter("user_agent.is_crawler").height == 3 * 60
-    assert set(kept.filter(~pl.col("user_agent.is_crawler"))["user_agent.os"].is_null()) == {False}
+    assert set(kept.drop_nulls("session.id")["user_agent.os"].is_null()) == {False}
     assert demo.table("profiles").filter(pl.col("profile_id") != pl.col("client_id")).height > 10
     sessions = demo.table("sessions")
     assert set(sessions["channel_group"]) >= {"Direct", "Organic Search", "Paid Search", "Email", "Referral"}
-    assert set(sessions["plan"]) == {"free", "pro", "team"}
+    assert set(sessions["plan"]) == {"free", "pro", "team", None}
+    assert demo.table("passive_daily")["revenue"].sum() > 0
     assert demo.table("clients_last_seen")["days_since_purchased"].count() > 0
 
 

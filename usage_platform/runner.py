@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import date
 
 from usage_platform.config import Config, load_config
+from usage_platform.core.errors import InputError
 from usage_platform.deliveries import corrections
 from usage_platform.deliveries.intake import Receipt, take_in
 from usage_platform.orchestration import alerts
+from usage_platform.pipeline import notices
 from usage_platform.pipeline.plan import Plan, make_plan, require_plausible_span
 from usage_platform.store import Store, open_store
 from usage_platform.store.state import State
@@ -53,7 +55,10 @@ def run(config: Config | None = None, paths: Sequence[str] = (), progress: Progr
         alerts.of_unreadable(config, receipt.unreadable)
         if block:
             corrections.deduplicate(store, block, progress.note)
-        return catch_up(store, progress, receipt)
+        outcome = catch_up(store, progress, receipt)
+        for refusal in notices.some_hits_count.find(notices.Facts(store, outcome.state, outcome.plan)):
+            raise InputError(refusal.text)
+        return outcome
 
 
 def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -> Outcome:

@@ -8,7 +8,7 @@ from tests import reference
 from tests.support import DAY_ONE, at
 from usage_platform.pipeline.status import make_ledger
 
-ATTRIBUTION = ("source", "medium", "campaign", "channel_group")
+ATTRIBUTION = ("source", "medium", "channel_group")
 
 
 def assert_rows(name, frame, expected):
@@ -36,11 +36,12 @@ def assert_rows(name, frame, expected):
     assert not missing, f"{name} lacks {len(missing)} rows"
 
 
-def assert_like_reference(project, files, rules):
+def assert_like_reference(project, files, rules, without=()):
     for name, expected in reference.tables(files, rules).items():
-        frame = project.table(name).drop("system.run_id", "system.reason", *ATTRIBUTION, strict=False)
-        frame = frame.drop("is_passive", "original_revenue", strict=False)
-        assert_rows(name, frame, expected)
+        frame = project.table(name).drop(
+            "system.run_id", "system.reason", *ATTRIBUTION, *without, strict=False
+        )
+        assert_rows(name, frame, [row | dict.fromkeys(without) for row in expected])
 
 
 def ledger_of(project):

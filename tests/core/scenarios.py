@@ -39,8 +39,19 @@ FIELDS = [
     ("ids.email", 0.12, ["a@x", "b@x", "c@x", "d@x", "no address", "None"]),
     ("ids.account", 0.08, ["1", "01", "2", "3", "000"]),
     ("ids.ga", 0.05, ["g1", "g2"]),
-    ("properties.plan", 0.2, ["free", "paid"]),
+    ("ids.user_id", 0.1, ["ann", "ann", "bob", "cy", "di", "a", "null"]),
+    ("properties.plan", 0.1, ["free", "paid"]),
+    ("sequence", 0.3, [1, 2, 10]),
 ]
+# The same for the hits that have another field.
+COMPANIONS = {
+    "revenue": [("currency", 0.6, ["USD", "EUR", "JPY"]), ("order_id", 0.7, ["T1", "T2"])],
+    "ids.user_id": [
+        ("ids.previous_id", 0.25, ["ann", "bob", "a", "B", "007", "server", "never seen", "None"])
+    ],
+}
+# These only ever get passive hits, and the others now and then.
+SERVERS = ["server", "Ann"]
 
 
 def draw_settings(rng):
@@ -49,6 +60,9 @@ def draw_settings(rng):
         "email": Key("@", rng.randint(1, 4), rng.randint(1, 3)),
         "account": Key(None, rng.randint(2, 4), rng.randint(1, 3)),
     }
+    if rng.random() < 0.8:
+        stitching["user_id"] = Key(None, rng.choice([3, 100, 100]), rng.randint(1, 4))
+    currency, rates = rng.choice([(None, {}), ("EUR", {}), ("USD", {"EUR": 1.25})])
     rules = Rules(
         timezone=rng.choice(list(ZONES)),
         timeout_minutes=rng.choice([30, 30, 5, 1440]),
@@ -66,9 +80,13 @@ def draw_settings(rng):
         usage={"bought": lambda hit: hit["event"] == "purchase"},
         weeks=rng.choice([1, 2, 6]),
         by=("os", "plan"),
+        currency=currency,
+        rates=rates,
     )
     settings = {
         "timezone": rules.timezone,
+        "source": {"columns": {"order_id": "order_id"}},
+        "revenue": {"currency": currency, "rates": rates},
         "extract": {"custom_where": "AND (event <> 'click' OR country <> 'DE')"},
         "transforms": [
             {"type": "filter_regexp", "field": "page.url.raw", "values": ["/adm"]},
@@ -98,18 +116,26 @@ def draw_hits(rng, rules, length):
     tick = timedelta(microseconds=1)
     gaps = [timedelta(0), timedelta(0), timedelta(seconds=40), timeout / 2, timeout - tick, timeout]
     hits = []
-    for client in [*CLIENTS, None, "undefined"]:
+    for client in [*CLIENTS, *SERVERS, None, "undefined"]:
         joins = rng.choice([0, rng.randrange(length)])
-        share = rng.choice([0.95, 0.7, 0.3, 1.5 / length]) if client in CLIENTS else 0.5 / length
+        share = rng.choice([0.95, 0.7, 0.3, 1.5 / length]) if client in CLIENTS + SERVERS else 0.5 / length
         created = first + DAY * (joins - rng.choice([-1, 0, 1, 6, 7, 25]))
         rests = rng.choice([(), (5, 6), (4, 5)]) if length > 14 else ()
+        wakes = date.max if client in SERVERS else first + DAY * (joins + rng.choice([0, 0, 1, 2]))
         for day in (first + DAY * step for step in range(joins, length)):
             if rng.random() > share or day.weekday() in rests:
                 continue
             clock = rng.choice([time(0), time(1, 50), time(12), time(23, 45), time(23, 59, 30)])
             moment = datetime.combine(day, clock, zone).astimezone(UTC)
             for _ in range(rng.choice([1, 2, 4, 6, 15])):
-                hit = {name: rng.choice(values) for name, odds, values in FIELDS if rng.random() < odds}
+                hit = _draw_fields(rng, FIELDS)
+                for name in sorted(COMPANIONS.keys() & hit.keys()):
+                    hit |= _draw_fields(rng, COMPANIONS[name])
+                if day < wakes or rng.random() < 0.08:
+                    hit["is_passive"] = True
+                if rng.random() < 0.06:
+                    tags = ("mail", "email", rng.choice(["one", "three"]))
+                    hit |= dict(zip(reference.CAMPAIGN, tags, strict=False))
                 if rng.random() < 0.2:
                     hit["profile_creation_date"] = created + DAY * rng.choice([0, 0, 1])
                 if "page.url.raw" in hit and rng.random() < 0.1:
@@ -120,6 +146,10 @@ def draw_hits(rng, rules, length):
                     gap if moment + gap < datetime.combine(first + DAY * length, time(9), zone) else tick
                 )
     return hits or draw_hits(rng, rules, length)
+
+
+def _draw_fields(rng, fields):
+    return {name: rng.choice(values) for name, odds, values in fields if rng.random() < odds}
 
 
 def deal(rng, hits, count):

@@ -13,7 +13,11 @@ from usage_platform.pipeline.audit import audit
 from usage_platform.pipeline.day_cache import DayCache
 from usage_platform.tables.catalog import Catalog
 
-SETTINGS = {"load": {"stitching": [{"key": "email"}], "ids": ["email"]}}
+SETTINGS = {
+    "load": {"stitching": [{"key": "email"}], "ids": ["email"]},
+    "source": {"columns": {"order_id": "order_id"}},
+    "clients": {"dimensions": ["properties.plan"]},
+}
 TABLES = Catalog(parse_config(SETTINGS, "/")).tables
 DAILY_TABLES = [name for name, table in TABLES.items() if table.day_column]
 A_DAY = timedelta(days=1)
@@ -27,6 +31,7 @@ FAULTS = [
     ("hits", "session.id", None),
     ("hits", "session.number", 0),
     ("hits", "system.status", 1),
+    ("hits", "system.is_counted", False),
     ("trash", "system.status", 0),
     ("trash", "system.status", 4),
     ("user_history", "session_number", 0),
@@ -42,6 +47,7 @@ FAULTS = [
     ("sessions", "channel_group", "Carrier pigeon"),
     ("id_links", "first_seen_date", day(99)),
     ("profiles", "profile_id", ""),
+    ("passive_daily", "hits", 0),
     ("clients_daily", "sessions_started", 99),
     ("clients_daily", "second_seen_date", None),
     ("clients_daily", "active_hours_sum", 5),
@@ -64,7 +70,11 @@ def visit(number):
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("sound"), **SETTINGS)
-    project.run(*visit(1), *visit(14))
+    project.run(
+        *visit(1),
+        *visit(14),
+        hit("server", 1, is_passive=True, revenue=9, order_id="T1", properties__plan="pro"),
+    )
     return {name: table.conform(project.table(name)) for name, table in TABLES.items()}
 
 

@@ -17,7 +17,7 @@ def test_the_asset_graph():
     built_in = Catalog(Config())
     parents = {table.name: set(built_in.parents(table.name)) for table in built_in.assets}
     assert (parents["raw_hits"], parents["hits"], parents["trash"]) == (set(), {"raw_hits"}, {"raw_hits"})
-    assert parents["sessions"] == parents["profiles"] == {"hits", "user_history"}
+    assert parents["sessions"] == parents["profiles"] - {"passive_daily"} == {"hits", "user_history"}
     assert parents["retention"] == {"clients_daily", "clients_last_seen"}
 
 

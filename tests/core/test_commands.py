@@ -201,7 +201,7 @@ def test_a_dry_run_counts_by_filter_and_writes_nothing(project, cli):
     ("block", "trashed"), [({"type": "redo", "start_date": str(day(2))}, [2]), ({"type": "reset"}, [1, 2])]
 )
 def test_a_deduplicate_block_acts_in_run(project, cli, block, trashed):
-    project.run(hit("a", 1, country="XX"), hit("a", 2, country="XX"))
+    project.run(hit("a", 1, country="XX"), hit("a", 2, country="XX"), hit("b", 2))
     project.configure(transforms=NO_XX, deduplicate=block)
     assert not project.plan().has_work
     assert cli("run").code == 0

@@ -1,5 +1,6 @@
 """Stores that earlier releases wrote still open, go on, and can be rebuilt from their archive."""
 
+import re
 import tarfile
 
 import pytest
@@ -11,9 +12,12 @@ from usage_platform.deliveries import corrections
 from usage_platform.pipeline.records import days_under_other_settings
 from usage_platform.store.migration import FORMAT_VERSION
 
+# The columns that the days of an earlier format lack until they are redone.
+ADDED_SINCE = {1: ("is_passive", "original_revenue", "is_repeat", "system.is_counted", "is_passive_only")}
+
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_project_takes_one_more_day(project, version):
+def test_a_stored_project_takes_one_more_day(project, cli, version):
     with tarfile.open(stored.FOLDER / f"format-{version}.tar.xz") as packed:
         packed.extractall(project.folder, filter="data")
     project.configure(**stored.SETTINGS)
@@ -26,8 +30,15 @@ def test_a_stored_project_takes_one_more_day(project, version):
     project.run(*news, stored.FORGOTTEN)
     state = project.store.state.read()
     files = [stored.AS_JSON, stored.AS_CSV, stored.AS_PARQUET, news]
-    assert_like_reference(project, files, stored.RULES)
+    assert_like_reference(project, files, stored.RULES, without=ADDED_SINCE.get(version, ()))
     assert (max(state.days), ledger_of(project).erased, ledger_of(project).rejected) == (day(14), 2, 1)
+
+    if version in ADDED_SINCE:
+        status = cli("status").out
+        assert f"rules: 13 days, {day(1)} to {day(13)}" in status
+        assert cli("redo", re.search(r"usage-platform redo (\S+)", status)[1]).code == 0
+        assert "rules" not in cli("status").out
+        assert_like_reference(project, files, stored.RULES)
 
     corrections.reset(project.store, print)
     project.run()

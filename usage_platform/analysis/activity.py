@@ -11,8 +11,7 @@ import polars as pl
 
 from usage_platform.analysis.history import Answer, Day, Settings, read_history
 from usage_platform.analysis.options import Names, Sample, Slicing, make_slicing, require_choice
-from usage_platform.analysis.users import IS_LINKED, USER, Level, Users, users_at
-from usage_platform.config import Config
+from usage_platform.analysis.users import USER, Level, Users, usage_test, users_at
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import UsageError
 from usage_platform.tables.bits28 import DAYS
@@ -59,7 +58,7 @@ def answer(
         level = level or history.config.analysis.level
         require_choice("level", level, get_args(Level))
         slicing = make_slicing(history.config, by, where, sample)
-        is_active, words = _pattern(usage, history.config)
+        is_active, words = usage_test(usage, history.config)
         last = history.day(end, history.last_day)
         first = history.day(start, max(min(last, history.last_day), history.first_day) - DAY * (DAYS - 1))
         if not (days := history.between(first, last)):
@@ -67,54 +66,33 @@ def answer(
                 f"no built day lies from {first} to {last}. "
                 f"The tables cover {history.first_day} to {history.last_day}."
             )
-        users = users_at(level, history)
-        pieces = [days[place : place + _PIECE_DAYS] for place in range(0, len(days), _PIECE_DAYS)]
-        counts = pl.concat(_count(users, piece[0], piece[-1], slicing, is_active) for piece in pieces)
-    if not slicing.groups:
-        counts = pl.DataFrame({"submission_date": days}).join(counts, on="submission_date", how="left")
-    frame = (
-        counts.with_columns(pl.col(_COUNTS).fill_null(0).cast(pl.Int64))
-        .sort("submission_date", *slicing.keys, nulls_last=True)
-        .select(
-            "submission_date",
-            *slicing.keys,
-            *_COUNTS[:3],
-            pl.when(pl.col("mau") > 0).then(pl.col("dau") / pl.col("mau")).alias("stickiness"),
-            *_COUNTS[3:],
-        )
+        counts = count_days(users_at(level, history), days, slicing, is_active)
+    frame = counts.select(
+        "submission_date",
+        *slicing.keys,
+        *_COUNTS[:3],
+        pl.when(pl.col("mau") > 0).then(pl.col("dau") / pl.col("mau")).alias("stickiness"),
+        *_COUNTS[3:],
     )
     notes = [_NOTE]
-    if days[0] < history.first_day + DAY * (DAYS - 1):
+    if days[0] < history.first_real_day + DAY * (DAYS - 1):
         notes.append(
-            f"The tables begin on {history.first_day}: in their first 28 days MAU covers fewer days, "
+            f"The tables begin on {history.first_real_day}: in their first 28 days MAU covers fewer days, "
             "and old users look new."
         )
     title = f"Active {level}s: a {level} is active on a day on which it {words}"
     return Answer(slicing.named(frame), title, notes, history.warnings)
 
 
-def _pattern(usage: str, config: Config) -> tuple[pl.Expr, str]:
-    """What sets a day's bit in a pattern of `clients_last_seen`, and the same in words."""
-    if usage == "seen":
-        return pl.lit(True), "was seen"
-    from usage_platform.tables.clients_last_seen import patterns
-
-    known = {name[len("days_") : -len("_bits")]: pattern for name, pattern in patterns(config).items()}
-    spellings = {spelling: name for name in known for spelling in (f"days_{name}_bits", f"used_{name}", name)}
-    name = spellings.get(usage.lower(), usage)
-    require_choice("usage", name, known)
-    _, test, words = known[name]
-    return test.fill_null(False), words
-
-
-def _user_days(users: Users, first: date, last: date, columns: set[str]) -> pl.DataFrame:
-    """One row per user and day, in the order of days within each user."""
-    rows = users.daily(first, last, columns).collect()
-    kept = [USER, "submission_date", *sorted(columns)]
-    if users.links is None:
-        return rows.select(kept)
-    merged = users.condense(rows.filter(IS_LINKED), columns, "submission_date").sort("submission_date")
-    return pl.concat([rows.filter(~pl.col(IS_LINKED)).select(kept), merged.select(kept)])
+def count_days(users: Users, days: list[date], slicing: Slicing, is_active: pl.Expr) -> pl.DataFrame:
+    """The counts by `submission_date` and group. Without groups, every day has a row."""
+    pieces = [days[place : place + _PIECE_DAYS] for place in range(0, len(days), _PIECE_DAYS)]
+    counts = pl.concat(_count(users, piece[0], piece[-1], slicing, is_active) for piece in pieces)
+    if not slicing.groups:
+        counts = pl.DataFrame({"submission_date": days}).join(counts, on="submission_date", how="left")
+    return counts.with_columns(pl.col(_COUNTS).fill_null(0).cast(pl.Int64)).sort(
+        "submission_date", *slicing.keys, nulls_last=True
+    )
 
 
 def _veterans(users: Users, rows: pl.DataFrame, since: date, is_active: pl.Expr) -> pl.Series:
@@ -124,7 +102,7 @@ def _veterans(users: Users, rows: pl.DataFrame, since: date, is_active: pl.Expr)
         return rows["first_seen_date"] < since
     found = [rows[USER].clear()]
     for first in users.history.between(date.min, since - DAY)[::_PIECE_DAYS]:
-        earlier = _user_days(users, first, min(first + DAY * _PIECE_DAYS, since) - DAY, columns)
+        earlier = users.days(first, min(first + DAY * _PIECE_DAYS, since) - DAY, columns)
         active = earlier.filter(is_active)[USER]
         found.append(active.filter(active.is_in(rows[USER].implode())).unique())
     return rows[USER].is_in(pl.concat(found).implode())
@@ -133,7 +111,7 @@ def _veterans(users: Users, rows: pl.DataFrame, since: date, is_active: pl.Expr)
 def _count(users: Users, first: date, last: date, slicing: Slicing, is_active: pl.Expr) -> pl.DataFrame:
     since = first - DAY * DAYS
     columns = {*slicing.columns, *is_active.meta.root_names(), "first_seen_date"}
-    rows = _user_days(users, since, last, columns)
+    rows = users.days(since, last, columns)
     if "sample_id" in columns and users.links is not None:
         rows = rows.with_columns(users.sample_id(rows))
     rows = rows.with_columns(_veterans(users, rows, since, is_active).alias("#is_veteran"))

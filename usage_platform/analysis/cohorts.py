@@ -10,7 +10,7 @@ import polars as pl
 
 from usage_platform.analysis.history import Day, History
 from usage_platform.analysis.options import Names, Sample, condition, make_slicing, require_choice
-from usage_platform.analysis.users import USER, Level, users_at
+from usage_platform.analysis.users import USER, Level, usage_test, users_at
 from usage_platform.config.rules import HIT_COLUMNS
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import UsageError
@@ -46,6 +46,8 @@ class CohortOptions(TypedDict, total=False):
     # A condition on the user at the anchor, in BigQuery SQL.
     where: str | None
     sample: Sample | None
+    # What a member must do to count as back: `seen`, or another pattern of `clients_last_seen`.
+    usage: str
     # Defaults to `analysis.level`.
     level: Level | None
 
@@ -67,6 +69,7 @@ class Cohorts:
         self.anchor = _anchor(options)
         self.level = options.get("level") or history.config.analysis.level
         require_choice("level", self.level, get_args(Level))
+        self.is_back, usage_words = usage_test(options.get("usage", "seen"), history.config)
         extra = ["user_kind", *(["branch"] if self.anchor == "enrolment" else [])]
         self.slicing = make_slicing(history.config, by, options.get("where"), options.get("sample"), extra)
         self._columns = self.slicing.columns - {*extra, "sample_id"}
@@ -77,6 +80,8 @@ class Cohorts:
         self._last = min(self.end, history.last_day)
         self.users = users_at(self.level, history)
         self.notes: list[str] = []
+        if self.is_back.meta.root_names():
+            self.notes.append(f"A {self.level} is back on a day on which it {usage_words}.")
 
     @property
     def anchor_words(self) -> str:
@@ -85,7 +90,9 @@ class Cohorts:
     @property
     def mondays(self) -> list[date]:
         """Of the baseline weeks in the range that the tables cover whole."""
-        days = self.history.between(self.start, min(self.end, self.history.last_day - DAY * 6))
+        days = self.history.between(
+            max(self.start, self.history.first_real_day), min(self.end, self.history.last_day - DAY * 6)
+        )
         return [day for day in days if day.weekday() == 0]
 
     def __iter__(self) -> Iterator[Cohort]:
@@ -102,15 +109,16 @@ class Cohorts:
     def baseline(self, monday: date) -> Cohort:
         rows = self.users.daily(monday, monday + DAY * 6, self._columns).collect()
         members = self.users.condense(rows, self._columns).with_columns(anchor_date=monday, is_warm_up=False)
+        members = self.users.complete(members, self._columns, "anchor_date", days=7)
         return Cohort(self._selected(members, pl.lit(False), _ANCHOR, _ANCHOR + DAY * 6))
 
     def _newcomers(self) -> Cohort:
-        first_day = self.history.first_day
+        first_day = self.history.first_real_day
         columns = {*self._columns, "first_seen_date", "profile_creation_date"}
         columns |= self.slicing.columns & {"sample_id"}
         rows = self.history.daily(self.start, self._last + DAY * MAX_CREATION_LAG_DAYS, columns)
         if self.anchor == "creation":
-            rows = newcomers(rows, first_day)
+            rows = newcomers(rows, self.history.first_day, first_day)
         else:
             is_proven_new = _CREATED.is_between(pl.lit(first_day), _FIRST_SEEN).fill_null(False)
             rows = rows.filter(pl.col("submission_date") == _FIRST_SEEN).with_columns(
@@ -119,6 +127,7 @@ class Cohorts:
             )
         # A profile is named after its oldest client, whose first day is therefore the person's.
         members = self.users.identify(rows).filter(pl.col("client_id") == pl.col(USER)).collect()
+        members = self.users.complete(members, self._columns, "submission_date")
         comes_late = (members["anchor_date"] < members["first_seen_date"]).any()
         members = members.with_columns(pl.col("is_warm_up").any().over("anchor_date"))
         selected = self._selected(members, pl.lit(True), _FIRST_SEEN, _FIRST_SEEN)
@@ -153,9 +162,10 @@ class Cohorts:
         )
         state = self.users.condense(rows.filter(day == day.max().over(USER)), self._columns)
         members = anchors.join(state, on=USER, how="left").with_columns(is_warm_up=False)
+        members = self.users.complete(members, self._columns, "anchor_date")
         is_new = ~pl.col(USER).is_in(rows.filter(day < _ANCHOR)[USER].implode())
         members = self._selected(members, is_new, _ANCHOR - DAY * 7, _ANCHOR - DAY)
-        if members.filter(IS_NEW, self.history.first_day + DAY * WARM_UP_DAYS > _ANCHOR).height:
+        if members.filter(IS_NEW, self.history.first_real_day + DAY * WARM_UP_DAYS > _ANCHOR).height:
             self.notes.append(
                 "A user is new if not seen before the anchor, so old users can look new in the tables' "
                 f"first {WARM_UP_DAYS} days."

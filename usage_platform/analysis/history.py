@@ -55,6 +55,7 @@ class History:
             raise StoreError(f"{what} in this project's tables. `usage-platform run` builds them.")
         self.days = plan.fresh
         self.first_day, self.last_day = self.days[0], self.days[-1]
+        self.first_real_day, self.currency = plan.first_real_day, plan.currency
         self.warnings = find_notices(self.store, self.state, plan, Reach.ANSWERS)
         self.is_up_to_date = not (plan.stale or days_under_other_settings(self.store.catalog, self.state))
 
@@ -66,8 +67,10 @@ class History:
     def between(self, first: date, last: date) -> list[date]:
         return days_between(max(first, self.first_day), min(last, self.last_day))
 
-    def daily(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
-        """`clients_daily` in the order of its days: `submission_date`, `client_id` and these columns."""
+    def daily(
+        self, first: date, last: date, columns: Collection[str] = (), table: str = "clients_daily"
+    ) -> pl.LazyFrame:
+        """A table of clients in the order of its days: `submission_date`, `client_id` and these columns."""
         days = self.between(first, last)
         for column in columns:
             if lacking := self._days_without(column, days):
@@ -75,15 +78,16 @@ class History:
                     f"the tables of {describe_days(lacking)} were built without `{column}` as it is set now. "
                     f"`usage-platform redo {lacking[0]}` rebuilds them."
                 )
-        return self.store.tables.scan(
-            "clients_daily", days, sorted({"submission_date", "client_id", *columns})
-        )
+        return self.store.tables.scan(table, days, sorted({"submission_date", "client_id", *columns}))
 
     def hits(self, last: date, fields: Collection[str]) -> pl.LazyFrame:
-        """The sessionized hits up to a day, flat: `submission_date`, `client_id` and these fields."""
+        """The sessionized and passive hits up to a day, but for repeats of an order.
+
+        They are flat, with `submission_date`, `client_id` and these fields.
+        """
         days = self.between(self.first_day, last)
         wanted = sorted({"submission_date", "client_id", *fields})
-        groups = sorted({"session", *(name.partition(".")[0] for name in wanted)})
+        groups = sorted({"session", "system", "is_repeat", *(name.partition(".")[0] for name in wanted)})
         try:
             hits = flatten(self.store.tables.scan("hits_all", days, groups))
         except pl.exceptions.ColumnNotFoundError:
@@ -95,7 +99,9 @@ class History:
                 f"no hit up to {min(last, self.last_day)} has this field: "
                 f"{unknown('column', missing[0], choices)}"
             )
-        return hits.filter(pl.col("session.number").is_not_null()).select(wanted)
+        # Days of store format 1 have neither of the two flags.
+        is_counted = pl.col("system.is_counted").fill_null(pl.col("session.number").is_not_null())
+        return hits.filter(is_counted, pl.col("is_repeat").ne_missing(True)).select(wanted)
 
     def require_unchanged(self) -> None:
         now = self.store.state.read().days

@@ -1,5 +1,7 @@
 """The main figures on one HTML page, with no script and nothing to fetch."""
 
+from collections import Counter
+from collections.abc import Callable
 from datetime import date
 from importlib.resources import files
 from pathlib import Path
@@ -9,16 +11,23 @@ import jinja2
 import polars as pl
 
 from usage_platform.analysis import charts
+from usage_platform.analysis.activity import count_days
+from usage_platform.analysis.cohorts import Anchor, Cohorts
 from usage_platform.analysis.history import History, Settings, read_history
-from usage_platform.analysis.retained import rates
+from usage_platform.analysis.options import make_slicing
+from usage_platform.analysis.periods import make_periods
+from usage_platform.analysis.retained import rates, tally
+from usage_platform.analysis.users import USER, users_at
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import UsageError
 from usage_platform.pipeline.status import reasons
 from usage_platform.tables.bits28 import DAYS
+from usage_platform.tables.clients_last_seen import SEGMENTS
 
 _TRIANGLE_WEEKS = 12
 _CHART_DAYS = 730
 _CURVES = 4
+_SPANS = ("DAU", "WAU", "MAU")
 _SEGMENTS = {
     "core_user": "Core: 21 to 28 days",
     "regular_user": "Regular: 14 to 20 days",
@@ -48,14 +57,25 @@ def _render(history: History) -> str:
     environment.filters |= {"count": "{:,}".format, "share": "{:.1%}".format}
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     state, recent = history.state, history.days[-DAYS:]
-    weeks = _recent_cohorts(history)
+    # The tables count clients, and have these figures ready. People are counted here.
+    counts_people = history.config.analysis.level == "profile"
+    active = _active_people(history) if counts_people else _active_clients(history)
+    weeks = _recent_cohorts(history, _people_retained if counts_people else _clients_retained)
+    segments = _people_by_segment(history) if counts_people else _clients_by_segment(history)
     new, existing = weeks.filter(kind="new"), weeks.filter(kind="existing")
     return template.render(
         history=history,
         recent=recent,
-        today=state.days[history.last_day].counts,
-        activity=_activity(history),
-        segments=_segments(history),
+        counts_people=counts_people,
+        today=active.row(-1, named=True),
+        activity=charts.daily_lines(
+            active.select(*(pl.col(n.lower()).alias(n) for n in _SPANS), day="submission_date"), _SPANS
+        ),
+        segments={words: segments.get(name, 0) for name, words in _SEGMENTS.items()},
+        passive_revenue=history.daily(recent[0], recent[-1], ["revenue"], "passive_daily")
+        .select(pl.sum("revenue"))
+        .collect()
+        .item(),
         triangles={"New": _triangle(new), "Existing": _triangle(existing)},
         curves=_curves(new, existing, history),
         channels=_channels(history, recent),
@@ -66,17 +86,30 @@ def _render(history: History) -> str:
     )
 
 
-def _activity(history: History) -> charts.Chart:
-    names, days = ("DAU", "WAU", "MAU"), history.days[-_CHART_DAYS:]
-    counts = {name: [history.state.days[day].counts[name.lower()] for day in days] for name in names}
-    return charts.daily_lines(pl.DataFrame({"day": days, **counts}), names)
+def _active_clients(history: History) -> pl.DataFrame:
+    days, names = history.days[-_CHART_DAYS:], map(str.lower, _SPANS)
+    counts = {name: [history.state.days[day].counts[name] for day in days] for name in names}
+    return pl.DataFrame({"submission_date": days, **counts})
 
 
-def _segments(history: History) -> dict[str, int]:
+def _active_people(history: History) -> pl.DataFrame:
+    everyone = make_slicing(history.config, (), None, None)
+    return count_days(users_at("profile", history), history.days[-_CHART_DAYS:], everyone, pl.lit(True))
+
+
+def _clients_by_segment(history: History) -> dict[str, int]:
     column = "activity_segments_v1"
     clients = history.store.tables.scan("clients_last_seen", [history.last_day], [column])
-    counts = dict(clients.group_by(column).len().collect().rows())
-    return {words: counts.get(name, 0) for name, words in _SEGMENTS.items()}
+    return dict(clients.group_by(column).len().collect().rows())
+
+
+def _people_by_segment(history: History) -> dict[str, int]:
+    days = users_at("profile", history).days(history.days[-DAYS:][0], history.last_day, {"total_uri_count"})
+    visited = days.group_by(USER).agg(days=(pl.col("total_uri_count") > 0).sum())
+    counts: Counter[str] = Counter()
+    for number, people in visited["days"].value_counts().rows():
+        counts[max((low, name) for name, low in SEGMENTS.items() if low <= number)[1]] += people
+    return counts
 
 
 def _channels(history: History, days: list[date]) -> list[dict[str, Any]]:
@@ -87,17 +120,43 @@ def _channels(history: History, days: list[date]) -> list[dict[str, Any]]:
     return totals.sort("sessions", "channel_group", descending=[True, False]).collect().to_dicts()
 
 
-def _recent_cohorts(history: History) -> pl.DataFrame:
-    """The rows of the `retention` table for the latest weeks that can have any, each with its `monday`."""
+def _recent_cohorts(history: History, count: Callable[[History, date], pl.DataFrame]) -> pl.DataFrame:
+    """Rows like the `retention` table's, for the latest weeks that can have any, each with its `monday`."""
     latest = history.last_day - DAY * 13
     since = latest - DAY * (latest.weekday() + 7 * (max(_TRIANGLE_WEEKS, history.config.retention.weeks) - 1))
+    return count(history, since).with_columns(monday=pl.col("anchor_date").dt.truncate("1w"))
+
+
+def _clients_retained(history: History, since: date) -> pl.DataFrame:
     return (
         history.store.tables.scan("retention", history.between(since, history.last_day))
         .filter(pl.col("anchor_date") >= since)
         .rename({"total_clients": "total", "n_week_clients": "retained"})
-        .with_columns(monday=pl.col("anchor_date").dt.truncate("1w"))
         .collect()
     )
+
+
+def _people_retained(history: History, since: date) -> pl.DataFrame:
+    settings = history.config.retention
+    periods = make_periods("week", "exact", settings.weeks, None, False)
+    anchors: dict[str, Anchor] = {"new": "creation", "existing": "baseline"}
+    parts = []
+    for kind, anchor in anchors.items():
+        cohorts = Cohorts(history, settings.by, {"anchor": anchor, "start": since, "level": "profile"})
+        values = {"all": pl.lit(None)} | dict(
+            zip(settings.by, map(pl.col, cohorts.slicing.keys), strict=True)
+        )
+        for counts in (tally(cohort, cohorts, periods) for cohort in cohorts):
+            parts += [
+                counts.select(
+                    *("anchor_date", "period", "is_warm_up", "total", "retained"),
+                    kind=pl.lit(kind),
+                    dimension=pl.lit(name),
+                    value=value.cast(pl.String),
+                )
+                for name, value in values.items()
+            ]
+    return pl.concat(parts, how="vertical_relaxed")
 
 
 def _summed(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:

@@ -69,8 +69,8 @@ def answer(
         tallies, anchors = [], set()
         for cohort in cohorts:
             anchors |= set(cohort.members["anchor_date"].unique())
-            tallies.append(_tally(cohort, cohorts, periods))
-        if not any(tally.height for tally in tallies):
+            tallies.append(tally(cohort, cohorts, periods))
+        if not any(each.height for each in tallies):
             raise nothing_to_measure(anchors, cohorts, periods)
 
     start = [pl.col("anchor_date").dt.truncate(_TRUNCATIONS[split]).alias("cohort")] if split else []
@@ -141,7 +141,9 @@ def returns(members: pl.DataFrame, windows: pl.DataFrame, cohorts: Cohorts, peri
     """The `period`s in which each member came back. `MEMBER` is its row in `members`."""
     calendar = periods.calendar(windows, cohorts.history.last_day)
     first, last = calendar.select(first=pl.min("submission_date"), last=pl.max("submission_date")).row(0)
-    if cohorts.anchor in ("creation", "first-seen") and cohorts.level == "client":
+    if columns := cohorts.is_back.meta.root_names():
+        seen = cohorts.users.days(first, last, set(columns)).filter(cohorts.is_back).lazy()
+    elif cohorts.anchor in ("creation", "first-seen") and cohorts.level == "client":
         # Most rows are first days, and one that is also the anchor is no return.
         day, created = pl.col("submission_date"), pl.col("profile_creation_date")
         seen = cohorts.users.daily(first, last, ["first_seen_date", "profile_creation_date"])
@@ -181,7 +183,7 @@ def nothing_to_measure(anchors: Iterable[date], cohorts: Cohorts, periods: Perio
     )
 
 
-def _tally(cohort: Cohort, cohorts: Cohorts, periods: Periods) -> pl.DataFrame:
+def tally(cohort: Cohort, cohorts: Cohorts, periods: Periods) -> pl.DataFrame:
     """Counts by anchor day, group and period."""
     windows = observed_windows(cohort, cohorts, periods)
     members = cohort.members.filter(pl.col("anchor_date").is_in(windows["anchor_date"].implode()))

@@ -8,13 +8,18 @@ from typing import Literal
 import polars as pl
 
 from usage_platform.analysis.history import History
-from usage_platform.analysis.options import MEASURES
+from usage_platform.analysis.options import MEASURES, require_choice
+from usage_platform.config import Config
+from usage_platform.core.days import DAY
+from usage_platform.tables.clients_last_seen import patterns
+from usage_platform.tables.dimension_reports import held_dimensions
 
 Level = Literal["client", "profile"]
 
 # Working columns start with a character that no user's column can have.
 USER = "#user"
 IS_LINKED = "#is_linked"
+_ROW, _FIRST, _LAST = "#row", "#first", "#last"
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,72 @@ class Users:
         needs_order = self.links is not None and bool(columns)
         return self.identify(self.history.daily(first, last, {*columns, "hits"} if needs_order else columns))
 
+    def days(self, first: date, last: date, columns: Collection[str]) -> pl.DataFrame:
+        """One row per user and active day, in the order of days within each user."""
+        rows = self.daily(first, last, columns).collect()
+        kept = [USER, "submission_date", *sorted(columns)]
+        if self.links is not None:
+            merged = self.condense(rows.filter(IS_LINKED), columns, "submission_date").sort("submission_date")
+            rows = pl.concat([rows.filter(~pl.col(IS_LINKED)).select(kept), merged.select(kept)])
+        return self.complete(rows.select(kept), columns, "submission_date")
+
+    def complete(self, rows: pl.DataFrame, columns: Collection[str], day: str, days: int = 1) -> pl.DataFrame:
+        """Adds what active hits do not tell of each row's user, in so many days from the row's `day`.
+
+        That is the revenue and usage of passive hits, and the dimensions that its other clients report.
+        """
+        config = self.history.config
+        sums = [
+            name
+            for name in ("revenue", *(f"used_{each}" for each in config.clients.usage))
+            if name in columns
+        ]
+        held = [name for name in held_dimensions(config) if name in columns and self.links is not None]
+        if rows.is_empty() or not (sums or held):
+            return rows
+        spans = rows.select(USER, pl.col(day).alias(_FIRST), (pl.col(day) + DAY * (days - 1)).alias(_LAST))
+        spans = spans.with_row_index(_ROW)
+        first, last = spans.select(pl.min(_FIRST), pl.max(_LAST)).row(0)
+        if sums:
+            rows = self._with_passive(
+                rows, spans, self.history.daily(first, last, sums, "passive_daily"), sums
+            )
+        if held:
+            reports = self.history.daily(date.min, last, ["end_tstamp", *held], "dimension_reports")
+            rows = self._with_reports(rows, spans, reports, held)
+        return rows
+
+    def _with_passive(
+        self, rows: pl.DataFrame, spans: pl.DataFrame, passive: pl.LazyFrame, names: list[str]
+    ) -> pl.DataFrame:
+        found = (
+            self.identify(passive.filter(pl.any_horizontal(pl.col(names).cast(pl.Boolean))))
+            .join(spans.lazy(), on=USER)
+            .filter(pl.col("submission_date").is_between(_FIRST, _LAST))
+            .group_by(_ROW)
+            .agg(map(self._combined, names))
+            .collect()
+        )
+        added = spans.join(found, on=_ROW, how="left", maintain_order="left")
+        return rows.with_columns(
+            pl.coalesce(
+                pl.col(name) + added[name] if name == "revenue" else pl.col(name) | added[name],
+                name,
+                added[name],
+            )
+            for name in names
+        )
+
+    def _with_reports(
+        self, rows: pl.DataFrame, spans: pl.DataFrame, reports: pl.LazyFrame, names: list[str]
+    ) -> pl.DataFrame:
+        linked = self.identify(reports).filter(IS_LINKED).sort("end_tstamp", "client_id").collect()
+        so_far = linked.select(
+            USER, pl.col("submission_date").alias(_LAST), pl.col(names).forward_fill().over(USER)
+        )
+        latest = spans.sort(_LAST).join_asof(so_far, on=_LAST, by=USER, check_sortedness=False).sort(_ROW)
+        return rows.with_columns(pl.coalesce(latest[name], pl.col(name).cast(pl.String)) for name in names)
+
     def condense(self, rows: pl.DataFrame, columns: Collection[str], *keys: str) -> pl.DataFrame:
         """One row per user and key. Measures add up, and dimensions are the last day's busiest client's."""
         if self.links is not None and columns:
@@ -61,6 +132,18 @@ class Users:
         from usage_platform.tables.client_past import sample_ids
 
         return sample_ids(frame[USER])
+
+
+def usage_test(usage: str, config: Config) -> tuple[pl.Expr, str]:
+    """What sets a day's bit in a pattern of `clients_last_seen`, and the same in words."""
+    if usage == "seen":
+        return pl.lit(True), "was seen"
+    known = {name[len("days_") : -len("_bits")]: pattern for name, pattern in patterns(config).items()}
+    spellings = {spelling: name for name in known for spelling in (f"days_{name}_bits", f"used_{name}", name)}
+    name = spellings.get(usage.lower(), usage)
+    require_choice("usage", name, known)
+    _, test, words = known[name]
+    return test.fill_null(False), words
 
 
 def users_at(level: Level, history: History) -> Users:

@@ -36,6 +36,13 @@ def retention(
     where: WhereOption = None,
     sample: SampleOption = None,
     level: LevelOption = None,
+    usage: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="What counts as coming back: seen, visited_5_uri and the like, or a name in clients.usage.",
+        ),
+    ] = "seen",
     unit: Annotated[Literal["day", "week", "month"], typer.Option(help="A period's length.")] = "week",
     periods: Annotated[
         int | None,
@@ -85,6 +92,7 @@ def retention(
         where=where,
         sample=sample,
         level=level,
+        usage=usage,
     )
     if compare is None:
         if against is not None or strata:

@@ -45,6 +45,7 @@ def of_rows(state: State, plan: Plan) -> Iterator[str]:
     ledger = make_ledger(state, plan)
     waiting = {
         "too late for task.start_date": ledger.too_late,
+        "of a stray day": ledger.stray,
         "of a day that is not over": ledger.unfinished,
         "of a stale day": ledger.unbuilt,
     }

@@ -1,6 +1,5 @@
 """The kinds of value in `usage.yaml`: each is checked, and brought to one spelling."""
 
-import math
 import re
 from collections.abc import Callable
 from datetime import date
@@ -13,6 +12,8 @@ from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import DIMENSIONS, slug
 from usage_platform.sql import terms
 
+# Beyond it, a converted amount might not fit the decimals that it is summed in.
+HIGHEST_RATE = 1e9
 OPERATORS = (
     *terms.COMPARISONS,
     *("in", "not in", "like", "not like", "regexp", "not regexp", "is", "is not", "is null", "is not null"),
@@ -83,7 +84,7 @@ def _currency(code: str) -> str:
 
 def _rate(given: object) -> float:
     rate = terms.number(str(given))
-    if rate is None or not 0 < rate < math.inf:
+    if rate is None or not 0 < rate <= HIGHEST_RATE:
         raise ValueError(f"`{given}` is no rate. Write a number above 0 with a decimal point, such as 1.08.")
     return float(rate)
 

@@ -6,6 +6,7 @@ from datetime import date
 from upath import UPath
 
 from usage_platform.core.days import DAY, days_between
+from usage_platform.pipeline.rates import Rates
 from usage_platform.tables.catalog import Catalog
 
 
@@ -18,6 +19,10 @@ class BuildContext:
     # The first day of the tables, and the last of this build.
     first_day: date
     last_day: date
+    # The first day that is not stray.
+    first_real_day: date
+    currency: str | None
+    rates: Rates
     # For each usage condition, the first day whose 28 days were all built with it.
     usage_since: dict[str, date]
     # The tables that are checked but not written, since the store holds their rows elsewhere.

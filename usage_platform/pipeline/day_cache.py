@@ -6,6 +6,7 @@ from datetime import date
 
 import polars as pl
 
+from usage_platform.core.days import DAY
 from usage_platform.core.hit import flatten, is_open_field, nest
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.writer import BackgroundWriter
@@ -89,6 +90,8 @@ class DayCache:
         self._recent: dict[str, _Recent] = {}
         # By table: the first day that a frame covers, and the days from then on as `condense` folds them.
         self._condensed: dict[str, tuple[date, pl.DataFrame]] = {}
+        # By table: the day that is folded in next. Steps of that day may still look back past it.
+        self._unfolded: dict[str, tuple[date, pl.DataFrame]] = {}
         self.written = Written()
 
     @property
@@ -136,6 +139,12 @@ class DayCache:
         frame = frame.select(table.carried) if table.carried else frame
         self._recent.setdefault(table.name, _Recent(frame)).add(day, frame, MEMORY_ROWS * (look_back > 1))
         if table.condense and look_back == ALL_DAYS and day != self._context.last_day:
+            self._fold(table, day - DAY)
+            self._unfolded[table.name] = day, frame
+
+    def _fold(self, table: Table, until: date) -> None:
+        if table.condense and table.name in self._unfolded and self._unfolded[table.name][0] <= until:
+            day, frame = self._unfolded.pop(table.name)
             since, past = self._condensed.pop(table.name, (day, frame.clear()))
             if (condensed := table.condense(past, frame)).height <= MEMORY_ROWS:
                 self._condensed[table.name] = since, condensed
@@ -149,6 +158,7 @@ class DayCache:
 
     def history(self, table: Table, days: Sequence[date]) -> pl.LazyFrame:
         """Like `scan`, but all of a table's days so far may come condensed."""
+        self._fold(table, max(days, default=date.min))
         if table.name not in self._condensed or days[0] != self._context.first_day:
             return self.scan(table, days)
         since, condensed = self._condensed[table.name]

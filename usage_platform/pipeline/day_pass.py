@@ -12,6 +12,7 @@ from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import is_open_field, with_fields
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.day_cache import DayCache
+from usage_platform.pipeline.rates import rates_on
 from usage_platform.tables.catalog import Catalog
 from usage_platform.tables.ordering import DELIVERED
 from usage_platform.tables.table import Day, Step, Table, Value
@@ -122,6 +123,11 @@ class _StepDay(Day):
         self._step, self._context, self._cache, self._values = step, context, cache, results.values
         self.date, self.config, self.first_day = results.day, context.catalog.config, context.first_day
         self.run_id, self.usage_since = context.run_id, context.usage_since
+        self.first_real_day, self.currency = context.first_real_day, context.currency
+
+    @property
+    def rates(self) -> dict[str, float]:
+        return rates_on(self._context.rates, self.date)
 
     def get(self, step: Step[Value]) -> Value:
         self._require(step in self._step.reads, step.name, "reads")

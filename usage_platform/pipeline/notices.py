@@ -8,7 +8,7 @@ import glob
 import inspect
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from enum import IntEnum
@@ -22,7 +22,10 @@ from usage_platform.core.paths import locate
 from usage_platform.pipeline import records, status
 from usage_platform.pipeline.plan import Plan
 from usage_platform.store import Store
-from usage_platform.store.state import State
+from usage_platform.store.state import TOO_EARLY, State
+from usage_platform.tables import money
+from usage_platform.tables.hit_filter import PASSIVE
+from usage_platform.tables.profiles import PEOPLE
 
 # An unusual day is news while it is one of so many latest days, or its hits came in so many days ago.
 _RECENT_DAYS, _RECENTLY_DELIVERED_DAYS = 28, 7
@@ -250,6 +253,83 @@ def no_hits_are_waiting(facts: Facts) -> Iterator[Notice]:
             f"Left out as too late for task.start_date: {sum(late.values()):,} of the hits. "
             f"To take in the late hits: {command(facts.config, f'redo {min(late)}')}",
             [{"day": str(day), "hits": hits} for day, hits in late.items()],
+        )
+
+
+@_topic("raw_hits", Reach.RUN)
+def clocks_are_right(facts: Facts) -> Iterator[Notice]:
+    """No hits lie far before or after all the others."""
+    plan = facts.plan
+
+    def few(days: Sequence[date]) -> str:
+        return f"{sum(map(plan.rows, days)):,} of the hits, on {describe_days(list(days))},"
+
+    if early := facts.state.rejections.counts.get(TOO_EARLY, 0) if not facts.config.first_day else 0:
+        yield Notice(
+            f"Rejected as dated by wrong clocks, a year or more before the others: {early:,} of the hits. "
+            "If they are real, set first_day to their day."
+        )
+    if plan.strays.early:
+        yield Notice(
+            f"{few(plan.strays.early)} lie before the others and may come from wrong clocks, so warm-up "
+            f"counts from {plan.first_real_day}. To reject them, set first_day: {plan.first_real_day}"
+        )
+    if plan.strays.late:
+        yield Notice(
+            f"{few(plan.strays.late)} lie after the others and may come from wrong clocks. They wait until "
+            "more hits reach their days."
+        )
+
+
+@_topic("hits", Reach.ANSWERS, is_error=True)
+def some_hits_count(facts: Facts) -> Iterator[Notice]:
+    """Not every hit is trash, and not every hit that counts is passive."""
+    state, days = facts.state, facts.plan.fresh
+    if facts.plan.stale or any(state.days[day].rows["clients_daily"] for day in days):
+        return
+    trash = status.reasons(state, days, "trash")
+    if trash and not any(state.days[day].rows["hits"] for day in days):
+        why = "; ".join(f"{hits:,} for {reason}" for reason, hits in trash.items())
+        yield Notice(
+            f"Every hit is trash: {why}. Check `client_id` in source.columns, and the transforms. "
+            f"Then: {command(facts.config, 'reset')}"
+        )
+    elif passive := status.reasons(state, days, "unsessionized").get(PASSIVE.reason):
+        yield Notice(
+            f"No hit is active, and {passive:,} are passive, so nobody counts as a user. Set source.passive "
+            "to a condition that only emails, renewals and the like meet, or to false. "
+            f"Then: {command(facts.config, 'reset')}"
+        )
+
+
+@_topic("profiles", Reach.RUN)
+def most_people_are_active(facts: Facts) -> Iterator[Notice]:
+    """At least half of all people have a hit that is not passive."""
+    state, days = facts.state, facts.plan.fresh
+    # The counts are changes, so they add up only if every day has them.
+    if all(state.days[day].counts_of(PEOPLE) for day in days):
+        people = status.summed_counts(state, days, PEOPLE)
+        active, passive = people.get("active", 0), people.get("passive", 0)
+        if passive > active > 0:
+            yield Notice(
+                f"{passive:,} of the {active + passive:,} people have only passive hits, and are no users. "
+                "If what they do is sent by your server, narrow source.passive. If the server has other ids "
+                "for them than the devices, add a key that both have to load.stitching."
+            )
+
+
+@_topic("hits", Reach.ANSWERS)
+def amounts_have_rates(facts: Facts) -> Iterator[Notice]:
+    """Every amount is in the project's currency, or has a rate to it."""
+    state, own = facts.state, facts.plan.currency
+    if days := [day for day in facts.plan.fresh if state.days[day].counts_of(money.WITHOUT_RATE)]:
+        amounts = status.summed_counts(state, days, money.WITHOUT_RATE)
+        named = ", ".join(f"{count:,} in {code}" for code, count in amounts.items())
+        keys = "revenue.rates" if facts.config.revenue.currency else "revenue.currency and revenue.rates"
+        yield Notice(
+            f"Revenue leaves out the amounts with no rate to {own or 'a currency'}: {named}. "
+            f"To count them, set {keys}. Then: {command(facts.config, f'redo {days[0]}')}",
+            [{"currency": code, "amounts": count} for code, count in amounts.items()],
         )
 
 

@@ -11,9 +11,12 @@ from usage_platform.core.dates import resolve_day
 from usage_platform.core.days import DAY, day_of, days_between
 from usage_platform.core.errors import ConfigError
 from usage_platform.core.fingerprints import fingerprint
+from usage_platform.pipeline.strays import Strays, find_strays
 from usage_platform.store import Store
+from usage_platform.store.day_records import DayRecord
 from usage_platform.store.state import State
 from usage_platform.store.tables import SHORT_TERM_DAYS
+from usage_platform.tables import money
 from usage_platform.tables.catalog import Catalog
 
 # A crash loses at most one stretch of work.
@@ -22,6 +25,8 @@ STRETCH_HITS = 100_000_000
 _WRONG_CLOCK_GAP_DAYS = 365
 _WRONG_CLOCK_SHARE = 0.01
 _LONGEST_GAP_YEARS = 10
+# A cohort's first row in `retention` comes so many days after its anchor.
+_FIRST_REPORT_DAYS = 13
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,11 @@ class Plan:
     outdated: dict[str, date]
     # The user's tables that the store holds and the settings no longer declare.
     retired: list[str]
+    strays: Strays
+    # The first day that is not stray.
+    first_real_day: date
+    # As it is set, or else the one that most amounts of the built days name.
+    currency: str | None
 
     @property
     def has_work(self) -> bool:
@@ -77,8 +87,16 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
     inputs = inputs_by_day(state)
     first_day = find_first_day(config, inputs, today)
 
+    sizes = {
+        day: sum(rows.values()) for day, rows in inputs.items() if (first_day or date.min) <= day <= today
+    }
+    strays = find_strays(sizes)
+    if config.first_day:
+        strays = Strays(late=strays.late)
+    first_real_day = min(sizes.keys() - set(strays.early)) if strays.early else first_day or date.min
+
     days: list[date] = []
-    if first_day is not None and (latest := max((day for day in inputs if day <= today), default=None)):
+    if first_day is not None and (latest := max(sizes.keys() - set(strays.late), default=None)):
         finished = resolve_day(config.task.end_date, config.timezone, now) - DAY
         # A day that is built stays built, even if the end date moves back.
         days = days_between(first_day, min(latest, max([finished, *state.days])))
@@ -86,13 +104,19 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
 
     bound = resolve_day(config.task.start_date, config.timezone, now) if config.task.start_date else date.min
     lost = store.tables.lost_days(state)
+    guessed = None if config.revenue.currency else _commonest_currency(state, days)
     late: dict[date, int] = {}
     stale: list[date] = []
     for place, day in enumerate(days):
         record, current = state.days.get(day), inputs.get(day, {})
         # A surplus day has left its traces in all days after it, and in the sessions of the day before.
         is_tainted = bool(surplus) and (surplus[0] < day or (day == days[-1] and surplus[-1] > day))
-        if record and not (record.is_stale or is_tainted or day in lost):
+        if record and not (
+            record.is_stale
+            or is_tainted
+            or day in lost
+            or _is_overtaken(record, day, first_real_day, guessed)
+        ):
             if record.inputs == current:
                 continue
             if day < bound and record.inputs and record.inputs.items() <= current.items():
@@ -120,7 +144,26 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
         cutoff if is_aging else None,
         outdated,
         retired,
+        strays,
+        first_real_day,
+        config.revenue.currency or guessed,
     )
+
+
+def _commonest_currency(state: State, days: list[date]) -> str | None:
+    amounts: Counter[str] = Counter()
+    for day in days:
+        if day in state.days:
+            amounts.update(state.days[day].counts_of(money.NAMED))
+    return money.commonest_currency(amounts)
+
+
+def _is_overtaken(record: DayRecord, day: date, first_real_day: date, guessed_currency: str | None) -> bool:
+    """Whether other days' hits have changed the currency or the start of warm-up since the day was built."""
+    if guessed_currency and record.counts_of(money.CONVERTED_TO).keys() - {guessed_currency}:
+        return True
+    then = record.first_real_day or first_real_day
+    return then != first_real_day and (day - min(then, first_real_day)).days >= _FIRST_REPORT_DAYS
 
 
 def inputs_by_day(state: State) -> dict[date, dict[str, int]]:

@@ -10,7 +10,7 @@ from usage_platform.core.errors import AuditError, ConfigError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import is_open_field
 from usage_platform.core.names import dimension_column
-from usage_platform.pipeline.plan import source_settings
+from usage_platform.pipeline.plan import Plan, source_settings
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.state import State
 from usage_platform.tables import bits28
@@ -21,7 +21,7 @@ from usage_platform.tables.metrics import Metrics
 def new_records(
     catalog: Catalog,
     state: State,
-    inputs: Mapping[date, dict[str, int]],
+    plan: Plan,
     run_id: str,
     fields: Mapping[date, set[str]],
 ) -> dict[date, DayRecord]:
@@ -30,7 +30,7 @@ def new_records(
     known = {name for day, record in state.days.items() if day < start for name in record.new_fields or ()}
     made = {}
     for day in sorted(fields):
-        deliveries = inputs.get(day, {})
+        deliveries = plan.inputs.get(day, {})
         made[day] = DayRecord(
             run_id=run_id,
             inputs=deliveries,
@@ -40,6 +40,7 @@ def new_records(
             dimensions=list(dimension_marks(config).values()),
             column_types=column_types(config),
             new_fields=sorted(fields[day] - known),
+            first_real_day=plan.first_real_day,
             rows={},
             counts={},
         )

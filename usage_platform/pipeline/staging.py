@@ -14,6 +14,7 @@ from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.day_cache import DayCache, Files, Written
 from usage_platform.pipeline.day_pass import DayPass, DayResults
 from usage_platform.pipeline.plan import Plan
+from usage_platform.pipeline.rates import read_rates
 from usage_platform.pipeline.raw import pieces_of, read_day
 from usage_platform.pipeline.writer import BackgroundWriter
 from usage_platform.store import Store
@@ -42,7 +43,16 @@ class Staging:
         unwritten = {table.name for table in catalog.daily} - {catalog[n].name for n in store.tables.stored}
         folder = store.root / "staging" / run_id
         self._context = BuildContext(
-            catalog, run_id, folder, plan.days[0], plan.days[-1], {}, frozenset(unwritten)
+            catalog,
+            run_id,
+            folder,
+            plan.days[0],
+            plan.days[-1],
+            first_real_day=plan.first_real_day,
+            currency=plan.currency,
+            rates=read_rates(store.config),
+            usage_since={},
+            unwritten=frozenset(unwritten),
         )
         self._written = Written()
         # The `ids.*` and `properties.*` of each day of the pass.
@@ -157,7 +167,7 @@ class Staging:
 
     def _records(self) -> dict[date, DayRecord]:
         state, catalog = self._state, self._catalog
-        changed = records.new_records(catalog, state, self._plan.inputs, self._context.run_id, self._fields)
+        changed = records.new_records(catalog, state, self._plan, self._context.run_id, self._fields)
         for day in sorted({day for _, day in self._written.rows}):
             record = changed[day] = changed.get(day) or state.days[day].model_copy(deep=True)
             record.counts |= self._counts[day]

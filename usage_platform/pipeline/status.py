@@ -30,14 +30,15 @@ class Ledger:
     replaced: int
     # With a damaged file of the archive.
     lost: int
-    # Waiting: behind `task.start_date`, on a day that is not over, or on a stale day.
+    # Waiting: behind `task.start_date`, on a stray day, on one that is not over, or on a stale one.
     too_late: int
+    stray: int
     unfinished: int
     unbuilt: int
 
     @property
     def waiting(self) -> int:
-        return self.too_late + self.unfinished + self.unbuilt
+        return self.too_late + self.stray + self.unfinished + self.unbuilt
 
 
 def make_ledger(state: State, plan: Plan) -> Ledger:
@@ -47,6 +48,7 @@ def make_ledger(state: State, plan: Plan) -> Ledger:
     archived = sum(delivery.archived for delivery in state.deliveries.values())
     after = plan.days[-1] + DAY if plan.days else plan.first_day or date.min
     ahead = sum(plan.rows(day) for day in plan.inputs if day >= after)
+    stray = sum(map(plan.rows, plan.strays.late))
     return Ledger(
         taken_in=archived + erased + lost,
         hits=sum(record.rows["hits"] for record in fresh),
@@ -56,18 +58,22 @@ def make_ledger(state: State, plan: Plan) -> Ledger:
         replaced=archived - sum(sum(delivery.rows.values()) for delivery in state.deliveries.values()),
         lost=lost,
         too_late=sum(plan.late.values()),
-        unfinished=ahead - state.rejections.counts.get(TOO_FAR_AHEAD, 0),
+        stray=stray,
+        unfinished=ahead - stray - state.rejections.counts.get(TOO_FAR_AHEAD, 0),
         unbuilt=sum(map(plan.rows, plan.stale)),
     )
 
 
 def reasons(state: State, days: Iterable[date], kind: str) -> dict[str, int]:
     """Hits by reason, where `kind` is `trash` or `unsessionized`."""
+    return summed_counts(state, days, f"{kind}: ")
+
+
+def summed_counts(state: State, days: Iterable[date], kind: str) -> dict[str, int]:
+    """The days' counts whose names begin with `kind`, by the rest of their names, from the largest."""
     totals: Counter[str] = Counter()
     for day in days:
-        for name, hits in state.days[day].counts.items():
-            if name.startswith(f"{kind}: "):
-                totals[name.removeprefix(f"{kind}: ")] += hits
+        totals.update(state.days[day].counts_of(kind))
     return dict(totals.most_common())
 
 
@@ -76,7 +82,7 @@ def unusual_days(plan: Plan, days: Iterable[date]) -> dict[date, tuple[int, int]
     unusual = {}
     for day in days:
         before = [day - DAY * 7 * week for week in range(1, _COMPARED_WEEKS + 1)]
-        volumes = [plan.rows(each) for each in before if each >= plan.days[0]]
+        volumes = [plan.rows(each) for each in before if each >= plan.first_real_day]
         usual, hits = round(median(volumes)) if volumes else 0, plan.rows(day)
         is_off = not usual / VOLUME_FACTOR <= hits <= usual * VOLUME_FACTOR
         if is_off and usual >= _LEAST_USUAL_HITS:

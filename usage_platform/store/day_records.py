@@ -1,5 +1,7 @@
 """What the state records of each built day."""
 
+from datetime import date
+
 from pydantic import BaseModel
 
 
@@ -18,13 +20,21 @@ class DayRecord(BaseModel):
     column_types: dict[str, str] = {}
     # The `ids.*` and `properties.*` that its hits are the first to have. None where that was not recorded.
     new_fields: list[str] | None = None
+    # The first day that was not stray when it was built. None where that was not recorded.
+    first_real_day: date | None = None
     # Rows by table. It lacks the tables that did not exist when it was built.
     rows: dict[str, int]
-    # Hits trashed or left out of sessions by reason, and the day's active users.
+    # Hits trashed or left out of sessions by reason, amounts by currency, and the day's users.
     counts: dict[str, int]
     # By table, where the store seals its files. Format 1 recorded none.
     seals: dict[str, str] = {}
     is_stale: bool = False
+
+    def counts_of(self, kind: str) -> dict[str, int]:
+        """The counts whose names begin with `kind`, by the rest of their names."""
+        return {
+            name.removeprefix(kind): count for name, count in self.counts.items() if name.startswith(kind)
+        }
 
     @property
     def totals(self) -> dict[str, int]:

@@ -1,42 +1,61 @@
-"""Where a session came from: its entry URL's campaign tags, else a click id, else its referrer."""
+"""Where a session came from: its entry URL's tags, else its hits' campaign fields, else its referrer."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import unquote_plus
 
 import polars as pl
-from publicsuffixlist import PublicSuffixList
 
-from usage_platform.tables import channels
-from usage_platform.tables.channels import CHANNEL_GROUPS, DIRECT, NO_MEDIUM, NOT_SET
+from usage_platform.tables import channels, sites
+from usage_platform.tables.channels import CHANNEL_GROUPS, CLICK_IDS, DIRECT, NO_MEDIUM, NOT_SET
 
-__all__ = ["CHANNEL_GROUPS", "DIRECT", "attribute"]
+__all__ = ["CAMPAIGN_FIELDS", "CHANNEL_GROUPS", "DIRECT", "attribute", "campaign_fields"]
 
+CAMPAIGN_FIELDS = ("campaign.source", "campaign.medium", "campaign.name", "campaign.click_id")
+_SEPARATOR = "\x1f"
 _COLUMNS = dict.fromkeys(("source", "medium", "campaign", "channel_group"), pl.String)
 _HOST = r"^\s*(?:(?:[A-Za-z][A-Za-z0-9+.-]*:)?//(?:[^/?#@]*@)?)?([^/?#:\s]+)"
 # Click ids are taken without their value, which differs on every click.
-_TAG = rf"(?i)[?&#;](?:utm_(?:source|medium|campaign)=[^&#]*|(?:{'|'.join(channels.CLICK_IDS)})=)"
-_SEARCH_SUBDOMAINS = frozenset(("www", "www2", "m", "search", "cn", "html", "lite", "suche"))
+_TAG = rf"(?i)[?&#;](?:utm_(?:source|medium|campaign)=[^&#]*|(?:{'|'.join(CLICK_IDS)})=)"
+# What GA4 calls the campaign when it has only guessed source and medium from the referrer.
+_GUESSED = ("(organic)", "(referral)")
+
+
+class _Tags(NamedTuple):
+    source: str = ""
+    medium: str = ""
+    campaign: str = ""
+    click: str = ""
+
+
+def campaign_fields() -> pl.Expr:
+    """A hit's `CAMPAIGN_FIELDS` as one text, which is null if they all are."""
+    fields = pl.col(*CAMPAIGN_FIELDS)
+    joined = pl.concat_str(fields.fill_null("").str.replace_all(_SEPARATOR, " "), separator=_SEPARATOR)
+    return pl.when(pl.any_horizontal(fields.is_not_null())).then(joined).alias("_campaign_fields")
 
 
 def attribute(entries: pl.DataFrame, own_domains: Sequence[str]) -> pl.DataFrame:
-    """`source`, `medium`, `campaign` and `channel_group` for each row's `entry_url` and `referrer`."""
-    url, referrer = entries["entry_url"].cast(pl.String), entries["referrer"].cast(pl.String)
-    has_clue = referrer.is_not_null() | url.str.contains("=", literal=True).fill_null(False)
-    url, referrer = url.filter(has_clue), referrer.filter(has_clue)
-    piece = pl.col("url").str.splitn("/", 4).struct
-    clues = pl.DataFrame({"url": url, "referrer": referrer}).select(
+    """Each row's source, medium, campaign and channel, from `entry_url`, `referrer` and campaign fields."""
+    entries = entries.select(pl.col("entry_url", "referrer", "_campaign_fields").cast(pl.String))
+    has_query = pl.col("entry_url").str.contains("=", literal=True)
+    is_referred = pl.any_horizontal(pl.col("referrer", "_campaign_fields").is_not_null())
+    has_clue = entries.select(is_referred | has_query.fill_null(False)).to_series()
+    piece = pl.col("entry_url").str.splitn("/", 4).struct
+    clues = entries.filter(has_clue).select(
         site=pl.when(piece[1] == "").then(piece[2]).otherwise(piece[0]),
-        referrer=pl.col("referrer"),
-        tags=pl.when(pl.col("url").str.contains("=", literal=True))
-        .then("url")
-        .str.extract_all(_TAG)
-        .list.join("&"),
+        referrer="referrer",
+        query=pl.when(has_query).then("entry_url").str.extract_all(_TAG).list.join("&"),
+        fields="_campaign_fields",
     )
     distinct = clues.unique().with_row_index("answer", offset=1)
-    own = tuple(pl.Series(own_domains, dtype=pl.String).str.extract(_HOST).str.to_lowercase().drop_nulls())
-    hosts = distinct.select(pl.col("site", "referrer").str.extract(_HOST).str.to_lowercase(), "tags")
-    answers = [_origin(None, None, None, own), *(_origin(*row, own) for row in hosts.iter_rows())]
+    named = pl.Series(own_domains, dtype=pl.String).str.extract(_HOST).str.to_lowercase().drop_nulls()
+    own = tuple(domain.removeprefix("*.").removeprefix("www.") for domain in named)
+    hosts = distinct.select(
+        pl.col("site", "referrer").str.extract(_HOST).str.to_lowercase(), "query", "fields"
+    )
+    answers = [_origin(None, None, None, None, own), *(_origin(*row, own) for row in hosts.iter_rows())]
     found = clues.join(distinct, on=clues.columns, how="left", nulls_equal=True, maintain_order="left")
     positions = pl.zeros(entries.height, pl.UInt32, eager=True).scatter(has_clue.arg_true(), found["answer"])
     return pl.DataFrame(answers, _COLUMNS, orient="row")[positions]
@@ -44,70 +63,64 @@ def attribute(entries: pl.DataFrame, own_domains: Sequence[str]) -> pl.DataFrame
 
 @lru_cache(maxsize=100_000)
 def _origin(
-    site: str | None, referrer: str | None, query: str | None, own_domains: tuple[str, ...]
+    site: str | None, referrer: str | None, query: str | None, fields: str | None, own: tuple[str, ...]
 ) -> tuple[str, str, str | None, str]:
-    tags: dict[str, str] = {}
-    for pair in (query or "").split("&"):
-        name, _, value = pair.lstrip("?#;").partition("=")
-        tags.setdefault(name.lower(), unquote_plus(value).strip())
-    source, medium = tags.get("utm_source", "").lower(), tags.get("utm_medium", "").lower()
-    campaign = tags.get("utm_campaign") or None
-    click = next((origin for name, origin in channels.CLICK_IDS.items() if name in tags), None)
-    if source or medium:
-        source, medium = (
-            source or (click[0] if click else NOT_SET),
-            medium or (click[1] if click else NOT_SET),
+    tags, reported = _read_query(query or ""), _read_fields(fields or "")
+    if reported.campaign in _GUESSED:
+        if reported.medium == "referral":
+            referrer = referrer or reported.source
+        reported = (
+            _Tags(click=reported.click) if referrer or reported.click else reported._replace(campaign="")
         )
-    elif click:
-        source, medium = click
-    elif referrer and not _is_internal(referrer, site, own_domains):
-        source, medium = _referred_by(channels.ANDROID_APPS.get(referrer, referrer))
-    else:
-        source, medium = (NOT_SET, NOT_SET) if campaign else (DIRECT, NO_MEDIUM)
-    return source, medium, campaign, channels.channel_group(source, medium, campaign or "", _kind(source))
+    if not _names_a_source(tags) and (_names_a_source(reported) or not any(tags)):
+        tags = reported._replace(campaign=tags.campaign or reported.campaign)
+    host = sites.host_of_app(referrer) if referrer and not _is_internal(referrer, site, own) else None
+    source, medium = _source_and_medium(tags, host)
+    group = channels.channel_group(source, medium, tags.campaign, sites.kind_of(source))
+    return source, medium, tags.campaign or None, group
+
+
+def _read_query(query: str) -> _Tags:
+    values: dict[str, str] = {}
+    for pair in query.split("&"):
+        name, _, value = pair.lstrip("?#;").partition("=")
+        values.setdefault(name.lower(), unquote_plus(value).strip())
+    source, medium, campaign = (values.get(f"utm_{name}", "") for name in ("source", "medium", "campaign"))
+    return _Tags(
+        source.lower(), medium.lower(), campaign, next((name for name in CLICK_IDS if name in values), "")
+    )
+
+
+def _read_fields(fields: str) -> _Tags:
+    source, medium, campaign, click = _Tags(*map(str.strip, fields.split(_SEPARATOR)))
+    return _Tags(
+        source.lower(), medium.lower(), campaign, click.lower() if click.lower() in CLICK_IDS else ""
+    )
+
+
+def _names_a_source(tags: _Tags) -> bool:
+    """Meta adds `fbclid` to every link, so it says less than any other tag."""
+    return bool(tags.source or tags.medium or tags.click not in ("", "fbclid"))
+
+
+def _source_and_medium(tags: _Tags, referrer: str | None) -> tuple[str, str]:
+    if tags.source or tags.medium or tags.click:
+        source, medium = CLICK_IDS.get(tags.click, (NOT_SET, NOT_SET))
+        if tags.click == "fbclid" and referrer and sites.domain(referrer) == "instagram.com":
+            source = "instagram"
+        return tags.source or source, tags.medium or medium
+    if referrer is None:
+        return (NOT_SET, NOT_SET) if tags.campaign else (DIRECT, NO_MEDIUM)
+    kind = sites.kind_of(referrer)
+    if kind == "search":
+        return sites.domain(referrer).partition(".")[0], "organic"
+    return referrer.removeprefix("www."), "email" if kind == "webmail" else "referral"
 
 
 def _is_internal(referrer: str, site: str | None, own_domains: tuple[str, ...]) -> bool:
-    if "." not in referrer or (site and _domain(site) == _domain(referrer)):
-        return True
-    own = {domain.removeprefix("*.").removeprefix("www.") for domain in own_domains}
-    return any(name in own or name in channels.PASS_THROUGH for name in _names(referrer))
-
-
-def _referred_by(host: str) -> tuple[str, str]:
-    kind = _kind(host)
-    if kind is channels.SEARCH:
-        return _domain(host).partition(".")[0], "organic"
-    return host.removeprefix("www."), "email" if kind is channels.WEBMAIL else "referral"
-
-
-def _kind(source: str) -> frozenset[str] | None:
-    """The list of sites that a host or `utm_source` is on."""
-    for name in _names(source):
-        for kind in (channels.WEBMAIL, channels.SHOPPING, channels.SOCIAL, channels.VIDEO):
-            if name in kind:
-                return kind
-        if name in channels.SEARCH:
-            # docs.google.com and finance.yahoo.com are no search engines.
-            below = source.removesuffix(_domain(source)).split(".")[:-1]
-            return channels.SEARCH if not below or _SEARCH_SUBDOMAINS.intersection(below) else None
-    return None
-
-
-def _names(host: str) -> Iterator[str]:
-    """The host, each domain above it, and its brand: a.example.co.uk, example.co.uk, co.uk, example."""
-    labels = host.split(".")[-10:]
-    yield from (".".join(labels[start:]) for start in range(len(labels) - 1))
-    yield _domain(host).partition(".")[0]
-
-
-def _domain(host: str) -> str:
-    """The part of a host that one owner registers: example.co.uk, someone.github.io."""
-    if "." not in host or host.replace(".", "").isdigit():
-        return host
-    return _public_suffixes().privatesuffix(host) or host
-
-
-@cache
-def _public_suffixes() -> PublicSuffixList:
-    return PublicSuffixList(accept_encoded_idn=False)
+    return (
+        "." not in referrer
+        or (site is not None and sites.domain(site) == sites.domain(referrer))
+        or any(f".{referrer}".endswith(f".{domain}") for domain in own_domains)
+        or sites.kind_of(referrer) == "pass_through"
+    )

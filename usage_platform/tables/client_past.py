@@ -56,7 +56,9 @@ def look_up(day: date, client_ids: pl.Series, history: pl.LazyFrame, were_open: 
         "client_id",
         open_start_tstamp="start_tstamp",
         open_end_tstamp="end_tstamp",
-        open_origin=pl.when(pl.col("entry_url").is_not_null()).then(origin_key()),
+        open_origin=pl.when(pl.any_horizontal(pl.col("entry_url", "_campaign_fields").is_not_null())).then(
+            origin_key()
+        ),
     )
     is_back = pl.col("first_seen_date").is_not_null()
     return (

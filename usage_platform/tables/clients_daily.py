@@ -2,10 +2,12 @@
 
 import polars as pl
 
-from usage_platform.config import Config, rules
+from usage_platform.config import Config
+from usage_platform.tables.day_summary import summarize, summary_columns, summary_fields
+from usage_platform.tables.dimension_reports import HELD
 from usage_platform.tables.metrics import Metrics
-from usage_platform.tables.ordering import DELIVERED
-from usage_platform.tables.table import Columns, Day, Table, dimension_columns, optional, required
+from usage_platform.tables.order_reports import PRICED
+from usage_platform.tables.table import Columns, Day, Table, optional, required
 from usage_platform.tables.user_history import CLIENT_COLUMNS, SEEN_COLUMNS, SEEN_RULES
 from usage_platform.tables.visits import WALK, quotient, sum_or_null
 
@@ -23,18 +25,14 @@ def daily_columns(config: Config) -> Columns:
             "total_uri_count": required(pl.Int64, "Pageviews."),
             "active_ticks": optional(pl.Int64, "Active time in ticks of 5 seconds, rounded up."),
             "active_hours_sum": optional(pl.Float64, "`active_ticks` over 720."),
-            "revenue": optional(pl.Float64, "Revenue. Null if no hit reports any."),
+            "revenue": optional(pl.Float64, "Revenue of sessionized hits. Null if none reports any."),
         }
         | SEEN_COLUMNS
         | {
             "profile_creation_date": optional(pl.Date, "The latest creation date reported that day."),
             "profile_age_in_days": optional(pl.Int32, "Days from that date to the day seen."),
         }
-        | dimension_columns(config, "the day's commonest value, the latest on a tie", is_category=True)
-        | {
-            f"used_{name}": optional(pl.Boolean, f"Whether a hit of that day met the condition `{name}`.")
-            for name in config.clients.usage
-        }
+        | summary_columns(config)
     )
 
 
@@ -48,7 +46,6 @@ DAILY_RULES = SEEN_RULES | {
 
 def table(config: Config) -> Table:
     metrics = Metrics(config.clients.metrics, config.timezone)
-    of_hits = [*rules.dimensions(config).values(), *rules.usage(config).values()]
     return Table(
         "clients_daily",
         "One row per client and day on which it was seen.",
@@ -64,16 +61,16 @@ def table(config: Config) -> Table:
         key=("client_id",),
         group="usage",
         compute=_compute,
-        reads=[DELIVERED, WALK, "user_history"],
+        reads=[PRICED, WALK, HELD, "user_history"],
         settings=["clients"],
-        fields=rules.fields_in(of_hits) | metrics.fields,
+        fields=summary_fields(config) | metrics.fields,
         per_client=True,
     )
 
 
 def _compute(day: Day) -> pl.DataFrame:
     """Every part has one row per client, in the order of their numbers."""
-    config, raw, walk = day.config, day.get(DELIVERED), day.get(WALK)
+    config, raw, walk = day.config, day.get(PRICED), day.get(WALK)
     totals = (
         walk.visits.with_columns(pl.col("client").set_sorted())
         .group_by("client", maintain_order=True)
@@ -85,13 +82,11 @@ def _compute(day: Day) -> pl.DataFrame:
             sum_or_null("revenue"),
         )
     )
-    usage = {f"used_{name}": condition for name, condition in rules.usage(config).items()}
     metrics = Metrics(config.clients.metrics, config.timezone)
     ticks = (pl.col("_active_ms") + (TICK_MS - 1)) // TICK_MS
     return totals.with_columns(
         *day.rows("user_history").select(*CLIENT_COLUMNS, *SEEN_COLUMNS),
-        *_highest(walk.steps, raw.select("profile_creation_date", **usage)),
-        *(_commonest(walk.steps, _votes(values)) for values in raw.select(**rules.dimensions(config))),
+        *summarize(walk.steps, raw, day.get(HELD), config, "profile_creation_date"),
         *metrics.collect(raw, walk.steps["row"], walk.steps["client"]),
     ).with_columns(
         *metrics.reduce(),
@@ -102,41 +97,3 @@ def _compute(day: Day) -> pl.DataFrame:
         .dt.total_days()
         .cast(pl.Int32),
     )
-
-
-def _highest(steps: pl.DataFrame, values: pl.DataFrame) -> pl.DataFrame:
-    """Each client's maximum of each column."""
-    in_order = values[steps["row"]].with_columns(_client=steps["client"].set_sorted())
-    return in_order.group_by("_client", maintain_order=True).max().drop("_client")
-
-
-def _votes(values: pl.Series) -> pl.Series:
-    """The values that count: `??` is how geolocation spells an unknown country."""
-    if values.name == "country" and (is_unknown := values == "??").any():
-        return values.set(is_unknown.fill_null(False), None)
-    return values.cast(pl.String)
-
-
-def _commonest(steps: pl.DataFrame, values: pl.Series) -> pl.Series:
-    """Each client's commonest value that is not null, the latest on a tie."""
-    is_first = steps["is_clients_first"]
-    if values.null_count() == len(values):
-        return values.clear(int(is_first.sum()))
-    in_order = values.gather(steps["row"])
-    firsts = in_order.filter(is_first)
-    changes = in_order.ne_missing(in_order.shift()) & ~is_first
-    if not changes.any():
-        return firsts
-    # Few clients change a value within a day, and only they need a vote.
-    undecided = steps["client"].filter(changes).unique()
-    winners = (
-        pl.DataFrame({"client": steps["client"], "value": in_order})
-        .with_row_index("place")
-        .filter(pl.col("client").is_in(undecided.implode()), pl.col("value").is_not_null())
-        .group_by("client", "value")
-        .agg(score=pl.len().cast(pl.Int64) * (1 << 32) + pl.max("place"))
-        .sort("score")
-        .unique("client", keep="last")
-    )
-    places = steps["client"].filter(is_first).search_sorted(winners["client"])
-    return firsts.scatter(places, winners["value"])

@@ -1,4 +1,4 @@
-"""The cohort rules that the `retention` table and the analyses share. Loads no pandera."""
+"""The cohort rules that the `retention` table and the analyses share."""
 
 from datetime import date
 
@@ -20,16 +20,19 @@ def wilson_interval(successes: pl.Expr, trials: pl.Expr) -> tuple[pl.Expr, pl.Ex
     return (centre - half).clip(0, rate), (centre + half).clip(rate, 1)
 
 
-def newcomers(daily: pl.LazyFrame, first_day: date) -> pl.LazyFrame:
+def newcomers(daily: pl.LazyFrame, first_day: date, first_real_day: date) -> pl.LazyFrame:
     """The first `clients_daily` row of each client that joins a new-user cohort.
 
-    Adds `anchor_date`, and `is_warm_up` for a client that may only look new.
+    Adds `anchor_date`, and `is_warm_up` for a client that may only look new. The days from
+    `first_day` until `first_real_day` are stray, and change nothing for the clients that come after them.
     """
     first_seen, created = pl.col("first_seen_date"), pl.col("profile_creation_date")
     is_dated = (created <= first_seen).fill_null(False)
     anchor = pl.when(is_dated).then(created).otherwise(first_seen)
     return daily.filter(
         first_seen == pl.col("submission_date"),
-        anchor >= first_day,
+        anchor >= pl.when(first_seen < first_real_day).then(first_day).otherwise(first_real_day),
         anchor.to_physical() >= first_seen.to_physical() - MAX_CREATION_LAG_DAYS,
-    ).with_columns(anchor_date=anchor, is_warm_up=~is_dated & (first_seen < first_day + DAY * WARM_UP_DAYS))
+    ).with_columns(
+        anchor_date=anchor, is_warm_up=~is_dated & (first_seen < first_real_day + DAY * WARM_UP_DAYS)
+    )

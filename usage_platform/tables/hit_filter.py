@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from usage_platform.config import Config, rules
-from usage_platform.core.hit import is_usable_client_id
-from usage_platform.tables.ordering import DELIVERED, DELIVERY, TIMELINE, Timeline
+from usage_platform.core.hit import IS_COPY, is_usable_client_id
+from usage_platform.tables.money import CONVERTED
+from usage_platform.tables.ordering import DELIVERY, TIMELINE, Timeline
 from usage_platform.tables.table import Day, Step
 
 KEPT, FILTER, FILTER_REGEXP, NO_CLIENT_ID, DUPLICATE = range(5)
@@ -20,6 +21,9 @@ class Verdict:
     status: int = KEPT
 
 
+PASSIVE = Verdict("passive")
+
+
 @dataclass(frozen=True)
 class Verdicts:
     """What becomes of each of a day's hits."""
@@ -27,6 +31,13 @@ class Verdicts:
     kinds: list[Verdict]
     # Each hit's place in `kinds`. Null if it is sessionized.
     numbers: pl.Series
+    # Row numbers in timeline order: of the sessionized hits, the passive ones, and both together.
+    sessionized: pl.Series
+    passive: pl.Series
+    counted: pl.Series
+
+    def is_counted(self) -> pl.Series:
+        return (self.numbers == self.kinds.index(PASSIVE)).fill_null(True)
 
     def count(self) -> dict[Verdict, int]:
         return {self.kinds[number]: hits for number, hits in self.numbers.drop_nulls().value_counts().rows()}
@@ -58,6 +69,7 @@ class HitFilter:
             },
             Verdict("not selected"): ~rules.selection(config),
             Verdict("crawler"): pl.col("user_agent.is_crawler") & (not config.sessions.crawlers),
+            PASSIVE: pl.col("is_passive"),
         }
         self.verdicts = list(self._tests)
         self.fields = {name for name in rules.fields_in(self._tests.values()) if not name.startswith("_")}
@@ -70,17 +82,22 @@ class HitFilter:
         marked = raw.with_columns(
             _has_no_client=~is_usable.gather(timeline.clients), _is_duplicate=_duplicates(raw, timeline)
         )
-        return Verdicts(self.verdicts, marked.select(verdict.alias("verdict")).to_series())
+        numbers, order = marked.select(verdict.alias("verdict")).to_series(), timeline.order
+        in_order = numbers.gather(order)
+        is_passive = in_order == self.verdicts.index(PASSIVE)
+        sessionized, passive = order.filter(in_order.is_null()), order.filter(is_passive)
+        counted = order.filter(is_passive.fill_null(True)) if len(passive) else sessionized
+        return Verdicts(self.verdicts, numbers, sessionized, passive, counted)
 
 
 def _classify(day: Day) -> Verdicts:
-    return HitFilter(day.config).classify(day.get(DELIVERED), day.get(TIMELINE))
+    return HitFilter(day.config).classify(day.get(CONVERTED).hits, day.get(TIMELINE))
 
 
 VERDICTS = Step(
     "verdicts",
     compute=_classify,
-    reads=[DELIVERED, TIMELINE],
+    reads=[CONVERTED, TIMELINE],
     settings=["extract", "transforms", "load.site_id", "load.where", "sessions.crawlers"],
     per_client=True,
     is_large=True,
@@ -89,7 +106,10 @@ VERDICTS = Step(
 
 def _duplicates(raw: pl.DataFrame, timeline: Timeline) -> pl.Series:
     repeats = pl.concat([_repeats_by_id(raw, timeline), _repeats_by_content(raw, timeline)])
-    return pl.repeat(False, raw.height, eager=True).scatter(repeats, True)
+    is_copy = (
+        raw[IS_COPY].is_not_null() if IS_COPY in raw.columns else pl.repeat(False, raw.height, eager=True)
+    )
+    return is_copy.scatter(repeats, True)
 
 
 def _repeats_by_id(raw: pl.DataFrame, timeline: Timeline) -> pl.Series:

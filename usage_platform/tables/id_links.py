@@ -3,6 +3,8 @@
 Links can be undone, so a day may have to recompute a profile from all of its links. To find them
 in two look-ups, each link carries a `group_id`. A group is everything that ever was connected:
 groups only merge, and every profile lies within one.
+
+An alias is stored as a login on the client that has the previous id, whether or not there is such a client.
 """
 
 from collections.abc import Sequence
@@ -12,21 +14,27 @@ import polars as pl
 
 from usage_platform.config import Config
 from usage_platform.config.models import StitchingKey
-from usage_platform.tables.client_ids import CLIENT_IDS
+from usage_platform.core.hit import TIMESTAMP
+from usage_platform.tables.client_ids import ARRIVALS, CLIENT_IDS, LOGIN
 from usage_platform.tables.lookups import latest_among
-from usage_platform.tables.ordering import detached, number_values
-from usage_platform.tables.table import ALL_DAYS, Day, Step, Table, required
+from usage_platform.tables.ordering import detached
+from usage_platform.tables.stitching import judge_links, limit
+from usage_platform.tables.table import ALL_DAYS, Day, Step, Table, optional, required
 
 _LINK = ["client_id", "key", "value"]
 _VALUE = ["key", "value"]
-_STANDING = ["group_id", "has_too_many_clients", "has_too_many_values"]
+# What decides whether a client names its profile.
+_AGE = ["first_seen_date", "has_hits"]
 
 _COLUMNS = {
     "submission_date": required(pl.Date, "The day."),
-    "client_id": required(pl.String, "The cookie or device."),
+    "client_id": required(pl.String, "The cookie or device, or an alias's previous id."),
     "key": required(pl.String, "The stitching key."),
     "value": required(pl.String, "Its value."),
-    "first_seen_date": required(pl.Date, "The client's first day."),
+    "first_seen_date": optional(pl.Date, "The client's first day. Null until it has an active hit."),
+    "has_hits": required(pl.Boolean, "The client has a hit of its own, active or passive."),
+    "first_tstamp": optional(TIMESTAMP, "For `user_id`, the client's first hit with this value."),
+    "is_alias": required(pl.Boolean, "A hit with this `user_id` has `client_id` as its previous id."),
     "group_id": required(pl.String, "The oldest of all clients that were ever connected with this one."),
     "has_too_many_clients": required(pl.Boolean, "The value is over `max_clients` and links nobody."),
     "has_too_many_values": required(pl.Boolean, "The client is over `max_values` and links nobody."),
@@ -48,104 +56,140 @@ def table(config: Config) -> Table:
 
 
 def _stitch(day: Day) -> tuple[pl.DataFrame, pl.DataFrame]:
-    return stitch(day.date, day.get(CLIENT_IDS), day.earlier("id_links"), day.config.stitching_keys)
+    history, profiles = day.earlier("id_links"), day.earlier("profiles")
+    return stitch(
+        day.date, day.get(CLIENT_IDS), day.get(ARRIVALS), history, profiles, day.config.stitching_keys
+    )
 
 
-STITCHED = Step("stitched", compute=_stitch, reads=[CLIENT_IDS], looks_back={"id_links": ALL_DAYS})
+STITCHED = Step(
+    "stitched",
+    compute=_stitch,
+    reads=[CLIENT_IDS, ARRIVALS],
+    looks_back={"id_links": ALL_DAYS, "profiles": ALL_DAYS},
+)
 
 
 def stitch(
-    day: date, ids: pl.DataFrame, history: pl.LazyFrame, keys: Sequence[StitchingKey]
+    day: date,
+    ids: pl.DataFrame,
+    arrivals: pl.DataFrame,
+    history: pl.LazyFrame,
+    profiles: pl.LazyFrame,
+    keys: Sequence[StitchingKey],
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The day's `id_links`, and the `profile_id` of every client that they can affect.
 
-    `ids` holds the day's `client_id`, `first_seen_date`, `key` and `value`; `history` all earlier days.
+    `ids` and `arrivals` are the day's, and `history` and `profiles` hold all earlier days.
     """
-    today = ids.filter(pl.col("key").is_in([key.key for key in keys]))
-    near = latest_among(history, _LINK, today["client_id"], today["value"])
+    # Days of store format 1 lack these columns.
+    history = history.with_columns(pl.col("has_hits").fill_null(True), pl.col("is_alias").fill_null(False))
+    today = _once_each(ids.filter(pl.col("key").is_in([key.key for key in keys])))
+    woken = _woken(day, arrivals, history)
+    logins, aliases = today.filter(key=LOGIN), today.filter("is_alias")
+    near = latest_among(
+        history,
+        _LINK,
+        pl.concat([today["client_id"], woken["client_id"], logins["value"]]),
+        pl.concat([today["value"], aliases["client_id"]]),
+    )
     new = today.join(near, on=_LINK, how="anti")
-    if new.is_empty():
+    new_aliases = aliases.join(near.filter("is_alias"), on=_LINK, how="anti")
+    if new.is_empty() and new_aliases.is_empty() and woken.is_empty():
         return near.clear(), near.clear().select("client_id", profile_id="client_id")
 
-    sharing = near.join(new, on=_VALUE, how="semi")
-    groups = pl.concat(
-        [near.join(new, on="client_id", how="semi"), sharing.filter(~pl.col("has_too_many_clients"))]
-    )
-    old = latest_among(history, _LINK, groups["group_id"])
+    old = latest_among(history, _LINK, _touched_groups(near, new, new_aliases, woken))
     crowded = (
-        pl.concat([sharing, new], how="diagonal")
+        pl.concat([near.join(new, on=_VALUE, how="semi"), new], how="diagonal")
         .group_by(_VALUE)
         .agg(pl.len(), pl.any("has_too_many_clients"))
-        .filter((pl.col("len") > _limit(keys, "max_clients")) | pl.col("has_too_many_clients"))
+        .filter((pl.col("len") > limit(keys, "max_clients")) | pl.col("has_too_many_clients"))
         .select(*_VALUE, is_crowded=True)
     )
-    links, client_ids = _number_nodes(
-        pl.concat([old, new], how="diagonal").join(crowded, on=_VALUE, how="left")
+    links = pl.concat([old, new.with_columns(has_hits=True)], how="diagonal").with_columns(is_revised=False)
+    if new_aliases.height or woken.height:
+        ages = pl.concat([woken, _ages(day, new_aliases, arrivals, profiles)])
+        links = _revise(links, ages.unique("client_id"), new_aliases)
+    links = links.join(crowded, on=_VALUE, how="left").with_columns(
+        is_crowded=(pl.col("is_crowded") | pl.col("has_too_many_clients")).fill_null(False)
     )
-    overloaded = links.group_by("client", "key").len().filter(pl.col("len") > _limit(keys, "max_values"))
-    links = links.with_columns(
-        is_crowded=(pl.col("is_crowded") | pl.col("has_too_many_clients")).fill_null(False),
-        is_overloaded=pl.col("client").is_in(overloaded["client"].implode()),
+    links, stitched = judge_links(links, keys)
+    standing = {
+        "group_id": "group",
+        "has_too_many_clients": "is_crowded",
+        "has_too_many_values": "is_overloaded",
+    }
+    has_changed = pl.any_horizontal(
+        "is_revised", *(pl.col(was).ne_missing(pl.col(now)) for was, now in standing.items())
+    )
+    changed = links.filter(has_changed).with_columns(**standing, submission_date=pl.lit(day))
+    return changed.select(old.columns), stitched
+
+
+def _once_each(ids: pl.DataFrame) -> pl.DataFrame:
+    """An alias can repeat a login, or another alias."""
+    if not ids["is_alias"].any():
+        return ids
+    return ids.group_by(_LINK).agg(pl.min("first_seen_date", "first_tstamp"), pl.any("is_alias"))
+
+
+def _arrived(day: date, arrivals: pl.DataFrame) -> pl.DataFrame:
+    return arrivals.select(
+        "client_id", first_seen_date=pl.when(~pl.col("is_passive_only")).then(day), has_hits=True
     )
 
-    is_active = pl.col("key").is_in([key.key for key in keys])
-    profile = _oldest_connected(
-        links.filter(is_active, ~pl.col("is_crowded"), ~pl.col("is_overloaded")), client_ids
+
+def _woken(day: date, arrivals: pl.DataFrame, history: pl.LazyFrame) -> pl.DataFrame:
+    """The ages of the clients that had links before today's first hit, or first active hit."""
+    ageless = history.filter(pl.col("first_seen_date").is_null()).select("client_id").collect()
+    return _arrived(day, arrivals.filter(pl.col("client_id").is_in(ageless.to_series().implode())))
+
+
+def _ages(day: date, aliases: pl.DataFrame, arrivals: pl.DataFrame, profiles: pl.LazyFrame) -> pl.DataFrame:
+    """The ages of the clients that aliases name. An alias may come from any other client."""
+    named = aliases.select("client_id").unique()
+    if named.is_empty():
+        return _arrived(day, arrivals.clear())
+    is_active = ~pl.col("is_passive_only").fill_null(False)
+    logged = profiles.join(named.lazy(), on="client_id", how="semi").select(
+        "client_id", first_seen_date=pl.when(is_active).then("submission_date"), has_hits=True
     )
-    former_groups = links.drop_nulls("former_group").select("client", node="former_group")
-    group = _oldest_connected(
-        pl.concat([links.filter(~pl.col("is_crowded")).select("client", "node"), former_groups]), client_ids
+    today = _arrived(day, arrivals.join(named, on="client_id", how="semi"))
+    sources = pl.concat([named.with_columns(has_hits=False), today, logged.collect()], how="diagonal")
+    return sources.group_by("client_id").agg(pl.min("first_seen_date"), pl.any("has_hits"))
+
+
+def _touched_groups(
+    near: pl.DataFrame, new: pl.DataFrame, new_aliases: pl.DataFrame, woken: pl.DataFrame
+) -> pl.Series:
+    """The groups of the day's news. An alias and a login that equals its previous id touch each other."""
+    clients = pl.concat([new["client_id"], new_aliases["client_id"], woken["client_id"]]).to_frame()
+    values = pl.concat([new.select(_VALUE), new_aliases.select("key", value="client_id")])
+    found = [
+        near.join(clients, on="client_id", how="semi"),
+        near.filter(~pl.col("has_too_many_clients")).join(values, on=_VALUE, how="semi"),
+        near.filter("is_alias").join(
+            new.select("key", client_id="value"), on=["key", "client_id"], how="semi"
+        ),
+    ]
+    return pl.concat(found)["group_id"]
+
+
+def _revise(links: pl.DataFrame, ages: pl.DataFrame, new_aliases: pl.DataFrame) -> pl.DataFrame:
+    """Gives links their clients' present ages, and marks those that have become aliases."""
+    joined = links.join(ages, on="client_id", how="left", suffix=":now").join(
+        new_aliases.select(*_LINK, "is_alias"), on=_LINK, how="left", suffix=":now"
     )
-    standing = {
-        "group_id": pl.lit(group).gather("client"),
-        "has_too_many_clients": pl.col("is_crowded"),
-        "has_too_many_values": pl.col("is_overloaded"),
-    }
-    has_changed = pl.any_horizontal(pl.col(name).ne_missing(standing[name]) for name in _STANDING)
-    changed = links.filter(has_changed).with_columns(**standing, submission_date=pl.lit(day))
-    return changed.select(old.columns), pl.DataFrame({"client_id": client_ids, "profile_id": profile})
+    now = {name: pl.coalesce(f"{name}:now", name) for name in (*_AGE, "is_alias")}
+    is_revised = pl.any_horizontal(pl.col(name).ne_missing(value) for name, value in now.items())
+    return joined.with_columns(**now, is_revised=is_revised).select(links.columns)
 
 
 def over_limit(links: pl.LazyFrame) -> pl.LazyFrame:
-    """The ids that link nobody: `field` and `value`."""
+    """The ids that link nobody: `field` and `value`. An alias can bring a client back within its limit."""
     values = links.filter("has_too_many_clients").select(field="ids." + pl.col("key"), value="value")
-    clients = links.filter("has_too_many_values").select(field=pl.lit("client_id"), value="client_id")
-    return pl.concat([values, clients]).unique()
-
-
-def _limit(keys: Sequence[StitchingKey], name: str) -> pl.Expr:
-    limits = {key.key: getattr(key, name) for key in keys}
-    return pl.col("key").replace_strict(limits, default=None, return_dtype=pl.Int64)
-
-
-def _number_nodes(links: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """Numbers clients from the oldest, then values and former groups after them."""
-    client_ids, client = number_values(links["client_id"])
-    first_seen = links["first_seen_date"].clear(len(client_ids)).scatter(client, links["first_seen_date"])
-    by_age = (
-        pl.DataFrame([first_seen, client_ids])
-        .select(pl.arg_sort_by("first_seen_date", "client_id"))
-        .to_series()
+    ever = links.join(links.filter("has_too_many_values"), on="client_id", how="semi")
+    still = ever.filter(
+        "has_too_many_values", pl.col("submission_date") == pl.max("submission_date").over("client_id")
     )
-    values, value = number_values(links["key"] + "=" + links["value"])
-    _, group = number_values(links["group_id"])
-    numbered = links.with_columns(
-        client=by_age.arg_sort().gather(client),
-        node=value + len(client_ids),
-        former_group=pl.when(pl.col("group_id").is_not_null()).then(group + len(client_ids) + len(values)),
-    )
-    return numbered, client_ids.gather(by_age)
-
-
-def _oldest_connected(edges: pl.DataFrame, client_ids: pl.Series) -> pl.Series:
-    """For each client, the id of the lowest-numbered one that `edges` connect it with."""
-    import numpy as np
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    clients, nodes = edges["client"].to_numpy(), edges["node"].to_numpy()
-    size = max(len(client_ids), int(nodes.max(initial=0)) + 1)
-    graph = coo_array((np.ones(len(clients), dtype=bool), (clients, nodes)), shape=(size, size))
-    component = connected_components(graph, directed=False)[1][: len(client_ids)]
-    members = pl.DataFrame({"component": component}).with_row_index("client")
-    return client_ids.gather(members.select(pl.min("client").over("component")).to_series())
+    return pl.concat([values, still.select(field=pl.lit("client_id"), value="client_id")]).unique()

@@ -1,4 +1,4 @@
-"""The one sort of a day: by client, then time, then content."""
+"""The one sort of a day: by client, then time, then the source's sequence, then content."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from usage_platform.tables.table import Day, Step
 
 # Present when a day's rows come from several deliveries. It never decides an order.
 DELIVERY = "_delivery"
+_NOT_CONTENT = {DELIVERY, "client_id", "tstamp", "sequence", "original_revenue"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def timeline(raw: pl.DataFrame) -> Timeline:
     places = (ascending.eq_missing(ascending.shift()) | ascending.eq_missing(ascending.shift(-1))).arg_true()
     tied = order.gather(places)
     if len(tied):
-        content = sorted(set(raw.columns) - {DELIVERY, "client_id", "tstamp"})
+        content = ["sequence", *sorted(set(raw.columns) - _NOT_CONTENT)]
         ties = raw[tied].with_columns(_key=ascending.gather(places))
         filled = [name for name in content if ties[name].null_count() < len(tied)]
         tied = tied.gather(ties.select(pl.arg_sort_by("_key", *filled, nulls_last=True)).to_series())
@@ -63,7 +64,8 @@ def _given(day: Day) -> pl.DataFrame:
 
 
 # The day's rows of the archive in the hit schema, with DELIVERY and every table's `fields`.
-DELIVERED = Step("delivered", compute=_given, per_client=True, is_large=True)
+# Every table comes from it, so its version is raised when all of them change.
+DELIVERED = Step("delivered", compute=_given, per_client=True, is_large=True, version=2)
 TIMELINE = Step(
     "timeline",
     compute=lambda day: timeline(day.get(DELIVERED)),

@@ -84,9 +84,10 @@ def _tally(today: Day) -> pl.DataFrame:
 
     joining_days = days_between(anchors[-1], day - DAY * 7) if anchors else []
     is_due = pl.any_horizontal(False, *(pl.col("anchor_date") == anchor for anchor in anchors))
-    cohorts = [newcomers(daily(joining_days), first_day).filter(is_due).with_columns(kind=pl.lit("new"))]
+    joined = newcomers(daily(joining_days), first_day, today.first_real_day)
+    cohorts = [joined.filter(is_due).with_columns(kind=pl.lit("new"))]
     if day.weekday() == _SUNDAY:
-        for monday in anchors:
+        for monday in (anchor for anchor in anchors if anchor >= today.first_real_day):
             week = daily(days_between(monday, monday + DAY * 6)).unique("client_id", keep="last")
             cohorts.append(week.with_columns(kind=pl.lit("existing"), anchor_date=monday, is_warm_up=False))
     members = pl.concat(

@@ -9,13 +9,16 @@ from usage_platform.core.days import DAY, start_of
 from usage_platform.core.hit import TIMESTAMP
 from usage_platform.tables.attribution import CHANNEL_GROUPS, attribute
 from usage_platform.tables.client_past import PAST
+from usage_platform.tables.dimension_reports import HELD, held_dimensions
 from usage_platform.tables.metrics import Metrics
-from usage_platform.tables.ordering import DELIVERED
+from usage_platform.tables.order_reports import PRICED
 from usage_platform.tables.table import Columns, Day, Step, Table, dimension_columns, optional, required
 from usage_platform.tables.visits import MONEY, WALK, quotient
 
 # What the part of a session after midnight adds to it.
-_TAIL = ["hits", "pageviews", "revenue", "end_tstamp", "entry_url", "exit_url", "referrer"]
+_TAIL = ["hits", "pageviews", "revenue", "end_tstamp", "entry_url", "exit_url"]
+# What it adds only if the session has had no page yet.
+_WAY_IN = ["referrer", "_campaign_fields"]
 
 
 def _columns(config: Config) -> Columns:
@@ -39,7 +42,7 @@ def _columns(config: Config) -> Columns:
             "referrer": optional(pl.String, "The first referrer, up to the entry hit."),
             "source": required(pl.String, "Where the visitor came from."),
             "medium": required(pl.String, "By which kind of link."),
-            "campaign": optional(pl.String, "The entry URL's campaign."),
+            "campaign": optional(pl.String, "The campaign's name."),
             "channel_group": required(pl.String, "The channel, by GA4's default rules."),
         }
         | dimension_columns(config, "the first hit's")
@@ -87,7 +90,13 @@ def open_sessions(config: Config) -> Table:
     return Table(
         "open_sessions",
         "The sessions that may go on past midnight, as they stood then.",
-        columns=_columns(config) | _metrics(config).list_columns,
+        columns=_columns(config)
+        | {"_campaign_fields": optional(pl.String, "The `campaign.*` fields that it came in with.")}
+        | {
+            own: optional(pl.String, f"`{name}`, if one of its hits has it.")
+            for name, own in _own(config).items()
+        }
+        | _metrics(config).list_columns,
         rules=_rules(config),
         key=("client_id",),
         day_column="session_date",
@@ -103,19 +112,36 @@ def _metrics(config: Config) -> Metrics:
     return Metrics(config.sessions.metrics, config.timezone)
 
 
+def _own(config: Config) -> dict[str, str]:
+    """For each dimension that holds, the column of the first value that a session's own hits have."""
+    return {name: f"_own_{name}" for name in held_dimensions(config)}
+
+
 def _visits(day: Day) -> pl.DataFrame:
-    """The walk's visits, with the values that the metrics take."""
-    walk = day.get(WALK)
-    lists = _metrics(day.config).collect(day.get(DELIVERED), walk.steps["row"], walk.steps["visit"])
-    return walk.visits.with_columns(lists).rename({"active_ms": "_active_ms"})
+    """The walk's visits, with the values that the metrics and the dimensions take."""
+    walk, raw = day.get(WALK), day.get(PRICED)
+    lists = _metrics(day.config).collect(raw, walk.steps["row"], walk.steps["visit"])
+    visits = walk.visits.with_columns(lists).rename({"active_ms": "_active_ms"})
+    if not (own := _own(day.config)):
+        return visits
+    dimensions = rules.dimensions(day.config)
+    values = raw.select(dimensions[name].alias(column) for name, column in own.items())[walk.steps["row"]]
+    firsts = (
+        values.with_columns(walk.steps["visit"])
+        .group_by("visit", maintain_order=True)
+        .first(ignore_nulls=True)
+    )
+    return visits.with_columns(firsts.drop("visit"))
 
 
 def _started(day: Day) -> pl.DataFrame:
     """The sessions that start on the day, as they stand at its end."""
     heads = day.get(VISITS).filter("opens")
-    dimensions = day.get(DELIVERED).select(**rules.dimensions(day.config))
+    own, held = _own(day.config), day.get(HELD).at(heads["row"])
+    dimensions = {name: value for name, value in rules.dimensions(day.config).items() if name not in own}
     heads = heads.with_columns(
-        *dimensions[heads["row"]],
+        *day.get(PRICED).select(**dimensions)[heads["row"]],
+        *(pl.col(column).fill_null(held[name]).alias(name) for name, column in own.items()),
         session_date=pl.lit(day.date),
         sample_id=day.get(PAST)["sample_id"].gather(heads["client"]),
     )
@@ -125,15 +151,15 @@ def _started(day: Day) -> pl.DataFrame:
 VISITS = Step(
     "visits",
     compute=_visits,
-    reads=[DELIVERED, WALK],
-    settings=["sessions.metrics"],
+    reads=[PRICED, WALK],
+    settings=["sessions.metrics", "clients.dimensions"],
     per_client=True,
     is_large=True,
 )
 STARTED = Step(
     "started",
     compute=_started,
-    reads=[DELIVERED, VISITS, PAST],
+    reads=[PRICED, VISITS, PAST, HELD],
     settings=["clients.dimensions", "sessions.own_domains"],
     per_client=True,
     is_large=True,
@@ -162,8 +188,12 @@ def _extend(day: Day, sessions: pl.DataFrame) -> pl.DataFrame:
     def total(name: str) -> pl.Expr:
         return pl.coalesce(pl.col(name) + tail(name), name, tail(name)).alias(name)
 
-    lists = list(_metrics(day.config).list_columns)
-    tails = day.get(VISITS).filter(~pl.col("opens")).select("session_id", "_active_ms", *_TAIL, *lists)
+    lists, own = list(_metrics(day.config).list_columns), _own(day.config)
+    tails = (
+        day.get(VISITS)
+        .filter(~pl.col("opens"))
+        .select("session_id", "_active_ms", *_TAIL, *_WAY_IN, *lists, *own.values())
+    )
     merged = (
         were_open.with_columns(
             pl.col("revenue").cast(MONEY), _active_ms=(pl.col("active_seconds") * 1000).round().cast(pl.Int64)
@@ -173,10 +203,11 @@ def _extend(day: Day, sessions: pl.DataFrame) -> pl.DataFrame:
             *map(total, ("hits", "pageviews", "_active_ms", "revenue")),
             # A day that was built without a metric has no list for it, and the metric stays null.
             *(pl.col(name).list.concat(tail(name).fill_null([])) for name in lists),
+            *(pl.coalesce(name, pl.when(pl.col("entry_url").is_null()).then(tail(name))) for name in _WAY_IN),
+            *(pl.coalesce(column, tail(column), name).alias(name) for name, column in own.items()),
             end_tstamp=pl.coalesce(tail("end_tstamp"), "end_tstamp"),
             entry_url=pl.coalesce("entry_url", tail("entry_url")),
             exit_url=pl.coalesce(tail("exit_url"), "exit_url"),
-            referrer=pl.coalesce("referrer", pl.when(pl.col("entry_url").is_null()).then(tail("referrer"))),
         )
     )
     closed = sessions.filter(~pl.col("session_id").is_in(were_open["session_id"].implode()))
@@ -189,7 +220,7 @@ def _finish(sessions: pl.DataFrame, config: Config) -> pl.DataFrame:
     is_engaged = (pl.col("_active_ms") >= 10_000) | (pl.col("pageviews") >= 2) | (pl.col("revenue") != 0)
     return sessions.with_columns(
         *_metrics(config).reduce(),
-        *attribute(sessions.select("entry_url", "referrer"), config.sessions.own_domains),
+        *attribute(sessions, config.sessions.own_domains),
         duration_seconds=quotient(duration.dt.total_microseconds(), 1_000_000),
         active_seconds=quotient(pl.col("_active_ms"), 1000),
         revenue=pl.col("revenue").cast(pl.Float64),

@@ -135,9 +135,18 @@ class Day(ABC):
     config: Config
     # The first day of the tables.
     first_day: datetime.date
+    # The first that is not stray, from which warm-up counts.
+    first_real_day: datetime.date
+    # The project's currency, unless no built day has named one yet.
+    currency: str | None
     run_id: str
     # For each usage condition, the first day whose 28 days were all built with it.
     usage_since: Mapping[str, datetime.date]
+
+    @property
+    @abstractmethod
+    def rates(self) -> Mapping[str, float]:
+        """What one unit of each other currency is worth in `currency` on this day."""
 
     @abstractmethod
     def get(self, step: Step[Value]) -> Value:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from usage_platform.config import Config
-from usage_platform.tables.attribution import attribute
+from usage_platform.tables.attribution import CAMPAIGN_FIELDS, attribute, campaign_fields
 from usage_platform.tables.client_past import PAST, origin_key
 from usage_platform.tables.hit_filter import VERDICTS
-from usage_platform.tables.ordering import DELIVERED, TIMELINE
+from usage_platform.tables.order_reports import PRICED
+from usage_platform.tables.ordering import TIMELINE
 from usage_platform.tables.table import Day, Step
 
 # Sums in decimals and whole milliseconds do not depend on the order of their terms.
@@ -27,15 +28,14 @@ class Walk:
 
 
 def _walk(day: Day) -> Walk:
-    line = day.get(TIMELINE)
-    rows = line.order.filter(day.get(VERDICTS).numbers.is_null().gather(line.order))
-    return walk(day.get(DELIVERED), rows, line.clients, day.get(PAST), day.config)
+    rows = day.get(VERDICTS).sessionized
+    return walk(day.get(PRICED), rows, day.get(TIMELINE).clients, day.get(PAST), day.config)
 
 
 WALK = Step(
     "walk",
     compute=_walk,
-    reads=[DELIVERED, TIMELINE, VERDICTS, PAST],
+    reads=[PRICED, TIMELINE, VERDICTS, PAST],
     settings=["sessions.timeout_minutes", "sessions.split_on_campaign", "sessions.own_domains"],
     per_client=True,
     is_large=True,
@@ -64,6 +64,7 @@ def walk(raw: pl.DataFrame, rows: pl.Series, clients: pl.Series, known: pl.DataF
         active_ms=(pl.col("active_seconds") * 1000).round().cast(pl.Int64),
         has_url=pl.col("page.url.raw").is_not_null(),
         has_referrer=pl.col("page.referrer.raw").is_not_null(),
+        has_campaign=pl.any_horizontal(pl.col(CAMPAIGN_FIELDS).is_not_null()),
         has_revenue=pl.col("revenue").is_not_null(),
     )[rows].with_columns(row=rows, is_clients_first=pl.col("client").ne_missing(pl.col("client").shift()))
     steps = _mark_session_starts(narrow, raw, known, config)
@@ -83,18 +84,22 @@ def _mark_session_starts(
     steps = steps.with_columns(opens=(pl.col("tstamp") - previous >= timeout).fill_null(True))
     if not config.sessions.split_on_campaign:
         return steps
-    entries = raw.select(entry_url="page.url.raw", referrer="page.referrer.raw")[steps["row"]]
+    entries = raw.select(campaign_fields(), entry_url="page.url.raw", referrer="page.referrer.raw")[
+        steps["row"]
+    ]
     origin = attribute(entries, config.sessions.own_domains).select(origin_key()).to_series()
+    # In an app, a campaign comes without a page.
+    is_page = pl.col("has_url") | pl.col("has_campaign")
     stretch = (pl.col("opens") | pl.col("is_clients_first")).cum_sum()
     carried = pl.when(~pl.col("opens").first()).then(pl.col("carried").first())
     # Where the session so far came from: its last outside origin, else "" once it has seen any page.
     so_far = pl.coalesce(
         pl.col("origin").forward_fill().shift(),
         carried,
-        pl.when(pl.col("has_url").cum_sum().shift() > 0).then(pl.lit("")),
+        pl.when(is_page.cum_sum().shift() > 0).then(pl.lit("")),
     ).over("stretch")
     # Only an instant's first page can split, or two sessions would start together and share an id.
-    is_first_page = pl.col("has_url") & pl.struct("client", "tstamp", "has_url").is_first_distinct()
+    is_first_page = is_page & pl.struct("client", "tstamp", is_page).is_first_distinct()
     return steps.with_columns(
         stretch=stretch,
         origin=pl.when(is_first_page & (origin != "")).then(origin),
@@ -128,18 +133,29 @@ def _sum_up(steps: pl.DataFrame, raw: pl.DataFrame) -> pl.DataFrame:
         .agg(pl.sum("revenue"))
     )
 
+    tagged = (
+        steps.select("visit", "row", tagged=place).filter(steps["has_campaign"]).unique("visit", keep="first")
+    )
+    tagged = tagged.drop("row").with_columns(
+        raw.select(CAMPAIGN_FIELDS)[tagged["row"]].select(campaign_fields())
+    )
+
     def field_at(field: str, places: pl.Expr) -> pl.Expr:
         return pl.lit(raw[field]).gather(pl.lit(steps["row"]).gather(places))
 
-    is_referred_by_entry = (pl.col("referred") <= pl.col("entry")).fill_null(True)
+    def comes_by_entry(name: str) -> pl.Expr:
+        return (pl.col(name) <= pl.col("entry")).fill_null(True)
+
     return (
         visits.join(revenue, on="visit", how="left", maintain_order="left")
+        .join(tagged, on="visit", how="left", maintain_order="left")
         .with_columns(
+            _campaign_fields=pl.when(comes_by_entry("tagged")).then("_campaign_fields"),
             entry_url=field_at("page.url.raw", pl.col("entry")),
             exit_url=field_at("page.url.raw", pl.col("exit")),
-            referrer=field_at("page.referrer.raw", pl.when(is_referred_by_entry).then("referred")),
+            referrer=field_at("page.referrer.raw", pl.when(comes_by_entry("referred")).then("referred")),
         )
-        .drop("entry", "exit", "referred")
+        .drop("entry", "exit", "referred", "tagged")
     )
 
 

@@ -1,0 +1,69 @@
+"""Each maker's export of one story gives its true figures, with nothing but `init` and `run`."""
+
+from datetime import date
+
+import polars as pl
+import pytest
+import yaml
+
+from usage_platform.analysis import active_users, query, retention
+from usage_platform.sample import truth
+from usage_platform.sample.exports import write_export
+from usage_platform.sample.story import tell_story
+from usage_platform.sample.world import RATES
+
+pytestmark = pytest.mark.filterwarnings("ignore:Revenue leaves out")
+FORMATS = ("ga4", "snowplow", "posthog", "mixpanel", "amplitude")
+
+
+@pytest.fixture(scope="module")
+def story():
+    return tell_story(date(2026, 5, 10), days=21, seed=1, size=0.3)
+
+
+@pytest.mark.parametrize(
+    "format", ["segment", *(pytest.param(name, marks=pytest.mark.slow) for name in FORMATS)]
+)
+def test_an_export_gives_the_truth(story, format, project, cli):
+    write_export(story, format, project.folder / "export")
+    settings = project.folder / "usage.yaml"
+    settings.unlink()
+    assert cli("init", "export").code == 0
+    project.reload()
+    ran = cli("run")
+    assert ran.code == 0, ran.err
+    since = f"'{story.first_day}'"
+
+    people = query(f"""
+        SELECT COUNT(DISTINCT profile_id) FROM clients_daily JOIN client_profiles USING (client_id)
+        WHERE submission_date >= {since}""")
+    assert people.item() == truth.people(story)
+
+    daily = active_users(start=story.first_day).select("submission_date", "dau")
+    assert daily.rows() == truth.daily_active(story).rows()
+
+    weeks = (
+        retention(anchor="first-seen", start=story.first_day)
+        .group_by("period")
+        .agg(pl.sum("total", "retained"))
+    )
+    assert weeks.sort("period").rows() == truth.retention(story).rows()
+
+    channels = query(f"SELECT channel_group, COUNT(*) FROM sessions WHERE session_date >= {since} GROUP BY 1")
+    assert dict(channels.rows()) == truth.channels(story)
+
+    def revenue():
+        return [query(f"SELECT SUM(revenue) FROM {table}").item() for table in ("sessions", "passive_daily")]
+
+    def dollars(amounts):
+        return pytest.approx([amounts.filter(is_from_server=side)["dollars"].sum() for side in (False, True)])
+
+    # Only GA4 delivers its amounts converted. For the others, no export can know the rates.
+    if format != "ga4":
+        assert revenue() == dollars(truth.revenue(story).filter(currency="USD"))
+        assert "no rate" in ran.out + ran.err
+        given = yaml.safe_load(settings.read_text())
+        given["revenue"]["rates"] = RATES
+        project.configure(**given)
+        assert cli("redo", story.first_day).code == 0
+    assert revenue() == dollars(truth.revenue(story))
