@@ -25,6 +25,9 @@ from usage_platform.cli.terminal import say, use_utf8
 from usage_platform.cli.tuning import tune_process
 from usage_platform.core.errors import UsagePlatformError
 
+# What typer exits with on Ctrl-C.
+_INTERRUPTED = 130
+
 app = typer.Typer(
     help="Turns raw analytics hits into sessions, people, active users and retention.",
     no_args_is_help=True,
@@ -65,6 +68,10 @@ def main() -> None:
     except UsagePlatformError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_code)
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            say("Stopped. Nothing is lost, and the next run goes on from here.")
+        raise
     except OSError as error:
         say(f"Error: {error}")
         sys.exit(1)

@@ -1,6 +1,7 @@
 """Paths that may be local or in a bucket."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,17 @@ def locate(location: str) -> UPath:
 
 def is_local(path: UPath) -> bool:
     return path.protocol in ("", "file")
+
+
+def spelled(path: str) -> str:
+    """A path as valid text, in which a byte that is not UTF-8 stands as `\\xe9`."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def locate_spelled(name: str, directory: Path) -> UPath:
+    """The file that `spelled` named, relative to a folder."""
+    raw = re.sub(rb"\\x([89a-f][0-9a-f])", lambda found: bytes.fromhex(found[1].decode()), name.encode())
+    return locate(name if "://" in name else str(directory / os.fsdecode(raw)))
 
 
 def make_folder(folder: UPath) -> None:

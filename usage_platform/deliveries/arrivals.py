@@ -1,6 +1,5 @@
 """Finds the files and table partitions that are new or changed, without reading any."""
 
-import os
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from usage_platform.config import Config
 from usage_platform.config.source import Source
 from usage_platform.core.errors import ConfigError, UsageError
 from usage_platform.core.fingerprints import fingerprint
-from usage_platform.core.paths import is_local, locate
+from usage_platform.core.paths import is_local, locate, spelled
 from usage_platform.pipeline.plan import source_settings
 from usage_platform.sources import find_files
 from usage_platform.store.state import State
@@ -80,8 +79,7 @@ def name_of(config: Config, path: UPath | Path) -> str:
     if isinstance(path, UPath) and not is_local(path):
         return str(path)
     whole, project = Path(str(path)).resolve(), config.directory.resolve()
-    name = (whole.relative_to(project) if whole.is_relative_to(project) else whole).as_posix()
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return spelled((whole.relative_to(project) if whole.is_relative_to(project) else whole).as_posix())
 
 
 def stat(path: UPath) -> tuple[int, float]:

@@ -13,7 +13,7 @@ from usage_platform import sources
 from usage_platform.core.errors import InputError, PastLimitError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import FIELDS
-from usage_platform.core.paths import is_local, locate
+from usage_platform.core.paths import is_local, locate_spelled
 from usage_platform.deliveries import versions
 from usage_platform.deliveries.arrivals import Arrival, FileArrival, PartitionArrival, find_arrivals, stat
 from usage_platform.deliveries.erasure import erase, finish_erasure
@@ -286,5 +286,5 @@ def _local_copy(arrival: FileArrival, scratch: Path) -> Path:
 
 def _forget_removed_files(store: Store, state: State) -> None:
     for name in state.problems:
-        if not locate(name if "://" in name else str(store.config.directory / name)).exists():
+        if not locate_spelled(name, store.config.directory).exists():
             del state.files[name]

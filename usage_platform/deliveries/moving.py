@@ -7,7 +7,7 @@ import polars as pl
 from upath import UPath
 
 from usage_platform.core.errors import DamagedStoreError, StoreError, UsageError
-from usage_platform.core.hit import flatten, is_open_field
+from usage_platform.core.hit import flatten, is_open_field, with_fields
 from usage_platform.core.paths import copy_file
 from usage_platform.deliveries.erasure import finish_erasure
 from usage_platform.deliveries.rejections import judge_rejections
@@ -70,13 +70,14 @@ def _copy_tables(
 ) -> State:
     """Copies these days, and returns the state that describes the copy."""
     records = {day: state.days[day].model_copy(deep=True, update={"seals": {}}) for day in days}
+    fields = _fields_by_day(old, days)
     for name in new.tables.stored:
         table = new.catalog[name].name
         built = [day for day in days if table in records[day].rows]
         notify(f"Copying {table}")
         for start in range(0, len(built), _DAYS_AT_ONCE):
             chosen = built[start : start + _DAYS_AT_ONCE]
-            new.tables.publish(table, _stage(old, new, name, chosen))
+            new.tables.publish(table, _stage(old, new, name, chosen, fields))
             for day, seal in new.tables.seals(name, chosen).items():
                 records[day].seals[table] = seal
             new.clear_staging()
@@ -95,7 +96,20 @@ def _copy_tables(
     return state.model_copy(update=changes | {"user_tables": state.user_tables - left_out})
 
 
-def _stage(old: Store, new: Store, name: str, days: Sequence[date]) -> dict[date, UPath]:
+def _fields_by_day(store: Store, days: list[date]) -> dict[date, set[str]]:
+    """The `ids` and `properties` that a build would give each day. BigQuery gives it those of all days."""
+    fields = {day: set(filter(is_open_field, store.catalog.hit_fields)) for day in days}
+    for name in ("hits_all", "trash"):
+        rows = flatten(store.tables.scan(name, days))
+        names = list(filter(is_open_field, rows.collect_schema()))
+        for counts in rows.group_by("submission_date").agg(pl.col(names).count()).collect().to_dicts():
+            fields[counts["submission_date"]].update(each for each in names if counts[each])
+    return fields
+
+
+def _stage(
+    old: Store, new: Store, name: str, days: Sequence[date], fields: dict[date, set[str]]
+) -> dict[date, UPath]:
     table = new.catalog[name]
     is_stored = name != "raw_hits" or old.tables.copies_raw_hits
     files = old.tables.files(name, days) if is_stored else {}
@@ -105,10 +119,8 @@ def _stage(old: Store, new: Store, name: str, days: Sequence[date]) -> dict[date
             rows = flatten(scan_files(files[day]))
         else:
             rows = pl.LazyFrame(schema=table.dtypes) if is_stored else flatten(scan_raw_hits(old, [day]))
-        # BigQuery gives each day the columns of all days.
-        others = list(filter(is_open_field, rows.collect_schema())) if table.is_open else []
-        counts = rows.select(pl.col(others).count()).collect()
-        write_file(
-            rows.drop(each for each in others if not counts[each].item()), folder / part_name(ALL_SAMPLES)
-        )
+        if table.is_open:
+            own = [each for each in rows.collect_schema() if not is_open_field(each)]
+            rows = with_fields(rows, fields[day]).select(*own, *sorted(fields[day]))
+        write_file(rows, folder / part_name(ALL_SAMPLES))
     return folders

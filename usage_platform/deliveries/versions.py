@@ -6,7 +6,6 @@ that repeats over half of an earlier one's rows replaces those rows.
 
 from collections.abc import Iterable, Sequence
 from datetime import date
-from functools import lru_cache
 
 import polars as pl
 
@@ -47,7 +46,7 @@ def last_row(store: Store, state: State, key: str) -> int | None:
 
 def holds_all_of(store: Store, state: State, new: str, old: str) -> bool:
     """Whether one delivery has an equal row for each of another's."""
-    old_keys, new_keys = map(_Standings(store, state, []).keys, [(old,), (new,)])
+    old_keys, new_keys = _keys(store, state, [old]), _keys(store, state, [new])
     return old_keys.is_empty() or (
         new_keys.height > 0 and recurring(old_keys, new_keys, only_equal=True).all()
     )
@@ -82,7 +81,6 @@ class _Standings:
             for name, part in state.deliveries[key].parts.items()
             if part.missing or part.replaced
         }
-        self.keys = lru_cache(maxsize=2)(self._keys)
 
     def apply(self, earlier: Sequence[list[str]], lineage: list[str], added: list[str]) -> None:
         """Applies the `added` deliveries of a lineage to it and to the earlier ones."""
@@ -90,10 +88,12 @@ class _Standings:
         for key in versions_in(self._state, added):
             self._replace_from_row(versions[: versions.index(key)], self._state.deliveries[key].first_row)
         days = {part for key in added for part in self._state.deliveries[key].parts} - {UNDATED}
+        new = None
         for old in earlier if versions else ():
             # A correction may move every row to another day, so the version just before is always compared.
             if (old is earlier[-1] and added == lineage) or self._has_unreplaced_rows(old, days):
-                self._replace_recurring(old, lineage)
+                new = _keys(self._store, self._state, lineage) if new is None else new
+                self._replace_recurring(_keys(self._store, self._state, old), new)
 
     def save(self) -> None:
         for (key, name), standing in self._changed.items():
@@ -121,8 +121,7 @@ class _Standings:
             if (delivery.first_row or 0) < (first_row or 0):
                 return
 
-    def _replace_recurring(self, old_lineage: list[str], new_lineage: list[str]) -> None:
-        old, new = self.keys(tuple(old_lineage)), self.keys(tuple(new_lineage))
+    def _replace_recurring(self, old: pl.DataFrame, new: pl.DataFrame) -> None:
         if old.is_empty() or new.height * 2 <= old.height:
             return
         recurs = recurring(old, new)
@@ -133,25 +132,6 @@ class _Standings:
         for standing, rows in ((_REPLACED, old.filter(recurs)), (_MISSING, lacked)):
             for (key, part), group in rows.partition_by("delivery", "part", as_dict=True).items():
                 self._raise(key, part, group["position"], standing)
-
-    def _keys(self, lineage: tuple[str, ...]) -> pl.DataFrame:
-        """The keys of the file as it stood at the lineage's end, in its order, with each row's place."""
-        frames: list[pl.DataFrame] = []
-        end = None
-        for key in reversed(lineage):
-            delivery = self._state.deliveries[key]
-            for part in delivery.parts:
-                for piece in all_pieces(self._store, key, delivery, part):
-                    keys = keys_of_piece(piece, self._state.key).with_row_index("position", piece.offset)
-                    keys = keys if end is None or delivery.recovered_for else keys.filter(pl.col(ROW) < end)
-                    frames.append(
-                        keys.with_columns(
-                            delivery=pl.lit(key, pl.Categorical), part=pl.lit(part, pl.Categorical)
-                        )
-                    )
-            if delivery.first_row is not None:
-                end = delivery.first_row if end is None else min(end, delivery.first_row)
-        return pl.concat(frames).sort(ROW) if frames else pl.DataFrame()
 
     def _has_unreplaced_rows(self, lineage: list[str], parts: set[str]) -> bool:
         return any(
@@ -178,3 +158,21 @@ class _Standings:
 def _row_numbers(store: Store, state: State, key: str, part: str) -> pl.Series:
     pieces = all_pieces(store, key, state.deliveries[key], part)
     return pl.concat(piece.read_numbered()[ROW] for piece in pieces)
+
+
+def _keys(store: Store, state: State, lineage: list[str]) -> pl.DataFrame:
+    """The keys of the file as it stood at the lineage's end, in its order, with each row's place."""
+    frames: list[pl.DataFrame] = []
+    end = None
+    for key in reversed(lineage):
+        delivery = state.deliveries[key]
+        for part in delivery.parts:
+            for piece in all_pieces(store, key, delivery, part):
+                keys = keys_of_piece(piece, state.key).with_row_index("position", piece.offset)
+                keys = keys if end is None or delivery.recovered_for else keys.filter(pl.col(ROW) < end)
+                frames.append(
+                    keys.with_columns(delivery=pl.lit(key, pl.Categorical), part=pl.lit(part, pl.Categorical))
+                )
+        if delivery.first_row is not None:
+            end = delivery.first_row if end is None else min(end, delivery.first_row)
+    return pl.concat(frames).sort(ROW) if frames else pl.DataFrame()

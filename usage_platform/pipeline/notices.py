@@ -18,7 +18,7 @@ from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of, describe_days
 from usage_platform.core.errors import StoreError
 from usage_platform.core.names import nearest_field
-from usage_platform.core.paths import locate
+from usage_platform.core.paths import locate_spelled
 from usage_platform.pipeline import records, status
 from usage_platform.pipeline.plan import Plan
 from usage_platform.store import Store
@@ -116,7 +116,7 @@ def files_are_readable(facts: Facts) -> Iterator[Notice]:
     """Every file in the inbox could be read."""
     for name, problem in facts.state.problems.items():
         # The state forgets a removed file only at the next intake.
-        if locate(name if "://" in name else str(facts.config.directory / name)).exists():
+        if locate_spelled(name, facts.config.directory).exists():
             yield Notice(f"Unreadable: {problem}", [{"file": name, "problem": problem}])
 
 

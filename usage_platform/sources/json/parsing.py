@@ -116,15 +116,16 @@ def _holds_objects(values: pl.Series, lines: pl.Series) -> bool:
 def _cut(lines: pl.Series, schema: Mapping[str, DataType], as_json: Container[str]) -> pl.DataFrame:
     """What `_read` would give, except for the keys that stay JSON."""
     cells = iter(json_cells.cut(lines, list(_paths(schema))))
+    return pl.DataFrame({name: _column(cells, dtype, name in as_json) for name, dtype in schema.items()})
 
-    def column(dtype: DataType, is_json: bool = False) -> pl.Series:
-        if isinstance(dtype, pl.Struct):
-            return pl.DataFrame({field.name: column(field.dtype) for field in dtype.fields}).to_struct()
-        found = next(cells)
-        found = only(found, found != "null")
-        return found if is_json or found.null_count() == found.len() else _cell_text(found)
 
-    return pl.DataFrame({name: column(dtype, name in as_json) for name, dtype in schema.items()})
+def _column(cells: Iterator[pl.Series], dtype: DataType, is_json: bool = False) -> pl.Series:
+    """Takes the next cells for a column. As a closure it would be a cycle, and keep them all in memory."""
+    if isinstance(dtype, pl.Struct):
+        return pl.DataFrame({field.name: _column(cells, field.dtype) for field in dtype.fields}).to_struct()
+    found = next(cells)
+    found = only(found, found != "null")
+    return found if is_json or found.null_count() == found.len() else _cell_text(found)
 
 
 def _cell_text(cells: pl.Series) -> pl.Series:
