@@ -10,7 +10,7 @@ import dagster as dg
 from usage_platform.assets.metadata import SHOWN_ROWS, Metadata, as_markdown, as_table
 from usage_platform.core.days import describe_days
 from usage_platform.core.errors import AuditError
-from usage_platform.orchestration.names import INTAKE, Names
+from usage_platform.orchestration.dagster_names import INTAKE, Names
 from usage_platform.pipeline.notices import TOPICS, Facts, Notice, Topic
 from usage_platform.tables.catalog import Catalog
 

@@ -5,7 +5,7 @@ import dagster as dg
 from usage_platform.config import Config
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.orchestration import alerts
-from usage_platform.orchestration.names import ALERT_TAG, RETRY_TAG, Names
+from usage_platform.orchestration.dagster_names import ALERT_TAG, RETRY_TAG, Names
 
 
 def alert_hook(config: Config, names: Names) -> dg.HookDefinition:

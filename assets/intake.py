@@ -11,8 +11,8 @@ from usage_platform.assets.parameters import resource_keys
 from usage_platform.assets.versions import STEADY, materialized
 from usage_platform.deliveries.intake import Receipt, take_in
 from usage_platform.orchestration import alerts
+from usage_platform.orchestration.dagster_names import INTAKE, Names
 from usage_platform.orchestration.launch import figures_of
-from usage_platform.orchestration.names import INTAKE, Names
 from usage_platform.pipeline.notices import TOPICS, Facts
 from usage_platform.pipeline.plan import make_plan
 from usage_platform.resources.failures import PlainFailures

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import dagster as dg
 
-from usage_platform.orchestration.names import JOB_TAG, Names
+from usage_platform.orchestration.dagster_names import JOB_TAG, Names
 
 
 def update_job(names: Names, assets: Sequence[dg.AssetsDefinition]) -> "dg.UnresolvedAssetJobDefinition":

@@ -6,7 +6,7 @@ from usage_platform.assets import metadata
 from usage_platform.assets.failures import alert_hook
 from usage_platform.assets.parameters import resource_keys
 from usage_platform.assets.versions import materialized
-from usage_platform.orchestration.names import Names
+from usage_platform.orchestration.dagster_names import Names
 from usage_platform.pipeline.stretch import age_hits
 from usage_platform.resources.failures import PlainFailures
 from usage_platform.resources.store import StoreResource

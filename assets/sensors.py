@@ -16,7 +16,7 @@ from usage_platform.config import Config
 from usage_platform.core.errors import ConfigError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.orchestration import alerts, sensing
-from usage_platform.orchestration.names import (
+from usage_platform.orchestration.dagster_names import (
     HEARTBEAT_TAG,
     INTAKE,
     JOB_TAG,

@@ -17,7 +17,7 @@ from usage_platform.config import Config
 from usage_platform.core.dates import resolve_day
 from usage_platform.core.days import DAY, day_of
 from usage_platform.core.errors import AuditError
-from usage_platform.orchestration.names import INTAKE, Names
+from usage_platform.orchestration.dagster_names import INTAKE, Names
 from usage_platform.pipeline.notices import TOPICS, Facts
 from usage_platform.pipeline.plan import make_plan
 from usage_platform.pipeline.stored_audit import find_damage

@@ -7,7 +7,7 @@ import dagster as dg
 import polars as pl
 
 from usage_platform.core.errors import UsageError
-from usage_platform.orchestration.names import Names
+from usage_platform.orchestration.dagster_names import Names
 from usage_platform.pipeline.raw import scan_raw_hits
 from usage_platform.resources.failures import PlainFailures
 from usage_platform.resources.store import StoreResource

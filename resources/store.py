@@ -10,7 +10,7 @@ import dagster as dg
 from sqlalchemy.exc import SQLAlchemyError
 
 from usage_platform.config import Config, load_config
-from usage_platform.orchestration.names import HEARTBEAT_TAG
+from usage_platform.orchestration.dagster_names import HEARTBEAT_TAG
 from usage_platform.orchestration.sensing import HEARTBEAT_SECONDS
 from usage_platform.store import Store, open_store
 

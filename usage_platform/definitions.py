@@ -15,7 +15,7 @@ from usage_platform.assets.sensors import failure_sensor, update_sensor
 from usage_platform.assets.tables import daily_partitions, table_assets
 from usage_platform.config import Config, load_config
 from usage_platform.core.days import day_of
-from usage_platform.orchestration.names import RELOADED_VARIABLE, Names
+from usage_platform.orchestration.dagster_names import RELOADED_VARIABLE, Names
 from usage_platform.orchestration.sensing import SETTLE_SECONDS
 from usage_platform.pipeline.plan import find_first_day, inputs_by_day, make_plan
 from usage_platform.resources.io_manager import TableIOManager

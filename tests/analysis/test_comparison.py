@@ -9,7 +9,7 @@ from tests.analysis.reference import DAY, days
 from tests.analysis.test_retention import anchored
 from tests.support import Project, hit
 from usage_platform.analysis import compare
-from usage_platform.analysis.cohorts import IS_NEW
+from usage_platform.analysis.cohort_members import IS_NEW
 from usage_platform.analysis.comparison import differences, pooled
 from usage_platform.core.errors import UsageError
 

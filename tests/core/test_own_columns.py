@@ -8,8 +8,9 @@ import pytest
 import usage_platform.tables
 from tests.core.checks import day, rows
 from tests.support import Project, assert_same_tables, hit
+from usage_platform.analysis import retention
 from usage_platform.config import parse_config
-from usage_platform.core.errors import ConfigError
+from usage_platform.core.errors import ConfigError, UsageError
 from usage_platform.tables.catalog import Catalog
 
 N = "SAFE_CAST(properties.n AS INT64)"
@@ -82,6 +83,22 @@ def test_a_computed_dimension_is_one_like_any_other(project):
             ("a", "docs", "true"),
             ("b", None, None),
         ]
+
+
+def test_a_metric_of_revenue_is_in_the_project_s_currency(project):
+    metrics = {"metrics": {"money": "SUM(revenue)"}}
+    project.configure(sessions=metrics, clients=metrics, revenue={"currency": "USD", "rates": {"EUR": 2}})
+    project.run(hit("a", 1, "10:00", revenue=3, currency="EUR"), hit("a", 1, "10:01", revenue=1))
+    for table in ("sessions", "clients_daily"):
+        assert rows(project, table, "revenue", "money") == [(7, 7)]
+
+
+def test_retention_splits_by_a_dimension_of_any_name_or_refuses_one_that_cohorts_have(project):
+    project.configure(clients={"dimensions": ["properties.kind", "properties.user_kind"]})
+    project.run(hit("a", 1, properties__kind="x", properties__user_kind="y"), hit("a", 16))
+    assert set(retention(by="kind", config=project.config)["kind"]) == {"x"}
+    with pytest.raises(UsageError, match="`user_kind` is both one of your dimensions"):
+        retention(by="user_kind", config=project.config)
 
 
 def test_a_field_that_no_hit_has_is_reported_with_the_nearest(project, cli):

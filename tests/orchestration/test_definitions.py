@@ -10,7 +10,7 @@ from tests.orchestration.support import EXAMPLE, QUIET, key_of
 from tests.support import hit
 from usage_platform.definitions import build_definitions
 from usage_platform.deliveries.intake import take_in
-from usage_platform.orchestration.names import RELOADED_VARIABLE
+from usage_platform.orchestration.dagster_names import RELOADED_VARIABLE
 
 
 def test_two_projects_merge_with_a_deployment_that_uses_our_names(project):

@@ -10,7 +10,7 @@ from tests.orchestration.support import Daemon, break_sessions, key_of, latest_c
 from tests.support import hit
 from usage_platform.deliveries import corrections
 from usage_platform.orchestration import sensing
-from usage_platform.orchestration.names import HEARTBEAT_TAG
+from usage_platform.orchestration.dagster_names import HEARTBEAT_TAG
 from usage_platform.pipeline import plan
 from usage_platform.resources import store as resource
 

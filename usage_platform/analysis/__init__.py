@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from usage_platform.analysis import bits28
     from usage_platform.analysis.activity import active_users
+    from usage_platform.analysis.cohort_retention import retention
     from usage_platform.analysis.comparison import compare
     from usage_platform.analysis.report import write_report
-    from usage_platform.analysis.retained import retention
     from usage_platform.analysis.sql import query
 
 __all__ = ["active_users", "bits28", "compare", "query", "retention", "write_report"]
@@ -17,7 +17,7 @@ _HOMES = {
     "active_users": "activity",
     "compare": "comparison",
     "query": "sql",
-    "retention": "retained",
+    "retention": "cohort_retention",
     "write_report": "report",
 }
 

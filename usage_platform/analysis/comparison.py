@@ -4,12 +4,19 @@ from typing import Unpack
 
 import polars as pl
 
-from usage_platform.analysis import retained
-from usage_platform.analysis.cohorts import IS_NEW, USAGE_FROM, USAGE_TO, Cohort, CohortOptions, Cohorts
+from usage_platform.analysis import cohort_retention as retained
+from usage_platform.analysis.cohort_members import (
+    IS_NEW,
+    USAGE_FROM,
+    USAGE_TO,
+    Cohort,
+    CohortOptions,
+    Cohorts,
+)
+from usage_platform.analysis.cohort_retention import MEMBER
 from usage_platform.analysis.history import Answer, Settings, read_history
 from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.periods import Mode, Periods, Unit, make_periods
-from usage_platform.analysis.retained import MEMBER
 from usage_platform.analysis.users import USER
 from usage_platform.core.errors import UsageError
 from usage_platform.tables.cohorts import Z_95

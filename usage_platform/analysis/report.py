@@ -12,11 +12,11 @@ import polars as pl
 
 from usage_platform.analysis import charts
 from usage_platform.analysis.activity import count_days
-from usage_platform.analysis.cohorts import Anchor, Cohorts
+from usage_platform.analysis.cohort_members import Anchor, Cohorts
+from usage_platform.analysis.cohort_retention import rates, tally
 from usage_platform.analysis.history import History, Settings, read_history
 from usage_platform.analysis.options import make_slicing
 from usage_platform.analysis.periods import make_periods
-from usage_platform.analysis.retained import rates, tally
 from usage_platform.analysis.users import USER, users_at
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import UsageError

@@ -77,8 +77,9 @@ def retention(
     config: ConfigOption = None,
 ) -> None:
     """Measure how many users of a cohort come back, or compare groups of them."""
-    from usage_platform.analysis import comparison, retained
-    from usage_platform.analysis.cohorts import CohortOptions
+    from usage_platform.analysis import cohort_retention as retained
+    from usage_platform.analysis import comparison
+    from usage_platform.analysis.cohort_members import CohortOptions
     from usage_platform.config import load_config
 
     settings = load_config(config)

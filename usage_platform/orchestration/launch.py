@@ -13,8 +13,8 @@ from sqlalchemy.exc import OperationalError
 from usage_platform.config import Config
 from usage_platform.core.errors import RunError
 from usage_platform.deliveries.intake import Receipt
+from usage_platform.orchestration.dagster_names import JOB_TAG, Names
 from usage_platform.orchestration.home import dagster_home
-from usage_platform.orchestration.names import JOB_TAG, Names
 
 _NAMES = Names(None)
 # A run from this process has no code location, so Dagster cannot repeat it. Under the name of a job that

@@ -22,8 +22,8 @@ from filelock import FileLock, Timeout
 
 from usage_platform.config import Config, load_config
 from usage_platform.core.errors import UsageError, UsagePlatformError
+from usage_platform.orchestration.dagster_names import RELOADED_VARIABLE
 from usage_platform.orchestration.home import dagster_home
-from usage_platform.orchestration.names import RELOADED_VARIABLE
 from usage_platform.pipeline.plan import make_plan
 from usage_platform.store import open_store
 

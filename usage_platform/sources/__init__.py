@@ -7,7 +7,7 @@ and notes how it read them. `to_hits` maps such rows to the hit schema, as often
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from usage_platform.sources.files import find_files
+from usage_platform.sources.discovery import find_files
 
 if TYPE_CHECKING:
     from usage_platform.sources.hits import explain, needed_columns, time_columns, to_hits

@@ -14,7 +14,7 @@ from upath import UPath
 from usage_platform.core.errors import UsageError
 from usage_platform.sources import containers, limits
 from usage_platform.sources.columns import Columns, among
-from usage_platform.sources.files import find_files
+from usage_platform.sources.discovery import find_files
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.proposal.columns import is_header
 from usage_platform.sources.reading import LOG_LINE

@@ -6,7 +6,7 @@ from typing import Unpack, get_args
 
 import polars as pl
 
-from usage_platform.analysis.cohorts import IS_NEW, Cohort, CohortOptions, Cohorts
+from usage_platform.analysis.cohort_members import IS_NEW, Cohort, CohortOptions, Cohorts
 from usage_platform.analysis.history import Answer, Settings, read_history
 from usage_platform.analysis.options import Names, require_choice
 from usage_platform.analysis.periods import Brackets, Mode, Periods, Unit, make_periods

@@ -72,6 +72,12 @@ class Cohorts:
         self.is_back, usage_words = usage_test(options.get("usage", "seen"), history.config)
         extra = ["user_kind", *(["branch"] if self.anchor == "enrolment" else [])]
         self.slicing = make_slicing(history.config, by, options.get("where"), options.get("sample"), extra)
+        own = {*extra, "anchor_date", "is_warm_up"}
+        if clash := own & self.slicing.columns & history.config.dimensions.keys():
+            raise UsageError(
+                f"`{min(clash)}` is both one of your dimensions and a column of every cohort. Rename it in "
+                f"clients.dimensions, as in {{name: my_{min(clash)}, sql: ...}}, and `redo` the days."
+            )
         self._columns = self.slicing.columns - {*extra, "sample_id"}
         self.start = history.day(options.get("start"), date.min)
         self.end = history.day(options.get("end"), date.max)
