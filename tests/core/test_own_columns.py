@@ -96,7 +96,7 @@ def test_a_metric_of_revenue_is_in_the_project_s_currency(project):
 def test_retention_splits_by_a_dimension_of_any_name_or_refuses_one_that_cohorts_have(project):
     project.configure(clients={"dimensions": ["properties.kind", "properties.user_kind"]})
     project.run(hit("a", 1, properties__kind="x", properties__user_kind="y"), hit("a", 16))
-    assert set(retention(by="kind", config=project.config)["kind"]) == {"x"}
+    assert set(retention(by="kind", config=project.config)["by_kind"]) == {"x"}
     with pytest.raises(UsageError, match="`user_kind` is both one of your dimensions"):
         retention(by="user_kind", config=project.config)
 
