@@ -160,9 +160,17 @@ def _changes(
 
 
 def _is_new(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> bool:
+    """Whether the UI shows another result for the check, or none."""
     record = instance.get_latest_asset_check_evaluation_record(evaluation.asset_check_key)
     shown = record.evaluation if record and record.status.name != "PLANNED" else None
-    return shown is None or (shown.passed, shown.description) != (evaluation.passed, evaluation.description)
+    if record is None or shown is None:
+        return True
+    # Of two runs at once, Dagster keeps the check of the later to start, and hides it if the other ends last.
+    latest = instance.get_latest_materialization_event(evaluation.asset_key)
+    is_hidden = (
+        latest is not None and latest.run_id != record.run_id and latest.timestamp >= record.create_timestamp
+    )
+    return is_hidden or (shown.passed, shown.description) != (evaluation.passed, evaluation.description)
 
 
 def _has_live_run(instance: dg.DagsterInstance, names: Names, keys: Set[dg.AssetKey], now: datetime) -> bool:

@@ -116,6 +116,15 @@ class Ui:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def stop(self, number):
+        """Sends a signal, which must end every process. Returns what `ui` said after its greeting."""
+        started = self.descendants()
+        assert len(started) >= 3
+        self.process.send_signal(number)
+        assert self.process.wait(DEADLINE_SECONDS) == 0
+        assert [process for process in started if is_alive(process)] == []
+        return self.process.stderr.read().splitlines()[1:]
+
 
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):

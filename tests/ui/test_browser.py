@@ -1,9 +1,11 @@
-"""One project under the real webserver and daemon. Each test leaves it as healthy as it found it."""
+"""One project under the real webserver and daemon. The tests run in order, and the last ones end it."""
 
 import json
+import signal
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
+import psutil
 import pytest
 
 from tests.orchestration.support import settle
@@ -174,29 +176,6 @@ def test_files_come_and_go(ui, see, tmp_path):
     assert_clean_tables(ui, tmp_path)
 
 
-def test_what_status_knows_shows_without_a_run(ui, see):
-    project, before = ui.project, len(ui.runs())
-    gone = [{"path": "inbox"}, {"path": "unmounted", "site_id": "shop"}]
-    project.configure(source=gone, sessions={"timeout_minutes": 31})
-    wait_for_checks(ui, "sources_exist", "settings_are_applied")
-    assert "Built under other settings" in command(project, "query", "SELECT 1")
-    eventually(lambda: ui.unsynced([day(5)]).get("sessions"), "the new code version")
-    see("/assets/raw_hits?view=checks&checkDetail=settings_are_applied", "Built under other settings")
-    see(ui.address, "sessions")
-
-    for settings, words in (({"timezone": "Asia/Tokyo"}, "Asia/Tokyo"), ({"timezon": "UTC"}, "unknown key")):
-        (project.folder / "usage.yaml").write_text(json.dumps(SETTINGS | settings))
-        eventually(lambda words=words: words in str(ui.checks()["intake", "runs_can_start"]), words)
-    assert "runs_can_start" in ui.failing()
-    assert "FAILURE" in [tick["status"] for tick in ui.ask(TICKS)["sensorState"]["ticks"]]
-    see(ui.address, "intake")
-    see("/assets/intake?view=checks&checkDetail=runs_can_start", "No run can start")
-
-    project.configure(**SETTINGS)
-    wait_for_checks(ui)
-    assert len(ui.runs()) == before
-
-
 def test_backfills_end_at_100_percent_and_skip_no_check(ui, page, see, tmp_path):
     # The days after a changed one are written too, and the sessions of the day before.
     with ui.project.store.lock(print):
@@ -224,11 +203,31 @@ def test_backfills_end_at_100_percent_and_skip_no_check(ui, page, see, tmp_path)
     progress = ui.ask(PROGRESS, id=backfill)["assetBackfillData"]["assetBackfillStatuses"]
     assert progress == [{"numPartitionsTargeted": 3, "numPartitionsMaterialized": 3}] * len(keys)
     assert [check for check in ui.checks() if "SKIPPED" in ui.history(*check)] == []
-    assert ui.failing() == KNOWN_WARNING
     assert ui.unsynced(ui.partitions()) == {}
     assert_clean_tables(ui, tmp_path)
     see(f"/runs/b/{backfill}", "100%")
     see("/assets/hits?view=checks&checkDetail=schema", "Passed")
+    wait_for_checks(ui)
+
+
+def test_what_status_knows_shows_without_a_run(ui, see):
+    project, before = ui.project, len(ui.runs())
+    gone = [{"path": "inbox"}, {"path": "unmounted", "site_id": "shop"}]
+    project.configure(source=gone, sessions={"timeout_minutes": 31})
+    wait_for_checks(ui, "sources_exist", "settings_are_applied")
+    assert "Built under other settings" in command(project, "query", "SELECT 1")
+    eventually(lambda: ui.unsynced([day(5)]).get("sessions"), "the new code version")
+    see("/assets/raw_hits?view=checks&checkDetail=settings_are_applied", "Built under other settings")
+    see(ui.address, "sessions")
+
+    for settings, words in (({"timezone": "Asia/Tokyo"}, "Asia/Tokyo"), ({"timezon": "UTC"}, "unknown key")):
+        (project.folder / "usage.yaml").write_text(json.dumps(SETTINGS | settings))
+        eventually(lambda words=words: words in str(ui.checks()["intake", "runs_can_start"]), words)
+    assert "runs_can_start" in ui.failing()
+    assert "FAILURE" in [tick["status"] for tick in ui.ask(TICKS)["sensorState"]["ticks"]]
+    see(ui.address, "intake")
+    see("/assets/intake?view=checks&checkDetail=runs_can_start", "No run can start")
+    assert len(ui.runs()) == before
 
 
 def test_dagsters_home_holds_no_id_and_sends_no_telemetry(ui):
@@ -236,3 +235,12 @@ def test_dagsters_home_holds_no_id_and_sends_no_telemetry(ui):
     assert any(file.name == "runs.db" for file in files)
     assert [file for file in files if CLIENT.encode() in file.read_bytes()] == []
     assert [file for file in files if file.name == "event.log"] == []
+
+
+def test_it_listens_on_loopback_only_and_stops_on_ctrl_c(ui):
+    connections = [each for process in ui.descendants() for each in process.net_connections()]
+    listening = {each.laddr for each in connections if each.status == psutil.CONN_LISTEN}
+    assert listening == {("127.0.0.1", ui.port)}
+    *errors, last = ui.stop(signal.SIGINT)
+    assert all(line.startswith("Error: ") for line in errors)
+    assert last == "Stopped."

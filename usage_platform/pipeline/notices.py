@@ -77,7 +77,7 @@ class Topic:
     # The asset whose check this is: `intake`, or a table.
     asset: str
     reach: Reach
-    # Red in Dagster, rather than yellow.
+    # Red in Dagster, rather than yellow. Only red shows on the zoomed-out graph.
     is_error: bool
     find: Callable[[Facts], Iterable[Notice]]
 
@@ -128,7 +128,7 @@ def sources_have_delivered(facts: Facts) -> Iterator[Notice]:
         yield Notice(f"No hits yet. Put files in {places}, or name them: usage-platform run FILE")
 
 
-@_topic("intake", Reach.STATUS)
+@_topic("intake", Reach.STATUS, is_error=True)
 def sources_exist(facts: Facts) -> Iterator[Notice]:
     """The folder of every local source is there. A missing one would look like one without new files."""
     # Whoever names files to `run` needs no inbox.
@@ -335,8 +335,8 @@ def amounts_have_rates(facts: Facts) -> Iterator[Notice]:
 
 @_topic("raw_hits", Reach.STATUS)
 def volume_is_usual(facts: Facts) -> Iterator[Notice]:
-    """Each of the latest 28 days, and each day that got hits in the last week, has between a third of and
-    three times the hits that its weekday had in the 4 weeks before."""
+    """The latest 28 days, and those of the last week's deliveries, each have within a factor of 3 of the hits
+    that their weekday had in the 4 weeks before."""
     since, built = facts.now - DAY * _RECENTLY_DELIVERED_DAYS, facts.plan.fresh
     new = [day for each in facts.state.deliveries.values() if each.received > since for day in each.days]
     # A day without any hit is in no delivery, so the days between them count too.
