@@ -85,6 +85,12 @@ def test_a_computed_dimension_is_one_like_any_other(project):
         ]
 
 
+def test_a_quotient_is_exact_to_the_last_bit_however_many_rows_a_shard_has(project):
+    project.configure(clients={"metrics": {"third": "MAX(revenue) / 3"}})
+    project.run(hit("a", revenue=5), hit("b", revenue=7))
+    assert rows(project, "clients_daily", "third") == [5 / 3, 7 / 3]
+
+
 def test_a_metric_of_revenue_is_in_the_project_s_currency(project):
     metrics = {"metrics": {"money": "SUM(revenue)"}}
     project.configure(sessions=metrics, clients=metrics, revenue={"currency": "USD", "rates": {"EUR": 2}})

@@ -165,8 +165,8 @@ def _remainder(left: pl.Expr, right: pl.Expr) -> pl.Expr:
 def _divide(call: Call) -> Result:
     left, right = (call.term(key, *NUMBERS).expr.cast(pl.Float64) for key in ("this", "expression"))
     # By a constant, polars multiplies with the inverse unless there is one row, which moves the last bit.
-    divisor = pl.when(left.is_not_null() & (right != 0)).then(right)
-    return left / divisor, "FLOAT64"
+    divisor = right + (left * 0).fill_nan(0)
+    return pl.when(right != 0).then(left / divisor), "FLOAT64"
 
 
 def _choose(call: Call) -> Result:
