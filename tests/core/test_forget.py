@@ -207,4 +207,4 @@ def test_forget_names_an_archived_file_that_is_too_wide_to_search(project, deliv
     wide = deliver_too_wide()
     take_in(project.store, print)
     with pytest.raises(StoreError, match=rf"{wide.name}: it has over 10 columns.*withdraw \w+"):
-        forgetting.find_person(project.store, ["bob"], [])
+        forgetting.find_person(project.store, ["a"], [])

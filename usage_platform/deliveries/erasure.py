@@ -1,6 +1,6 @@
 """Removes forgotten people's rows from the archive, and their ids from other people's."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import date
 
 import polars as pl
@@ -18,11 +18,14 @@ from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
 
 
-def finish_erasure(store: Store, state: State) -> None:
-    """Applies new tombstones to the whole archive. After a crash, the next writer does. Needs the lock."""
+def finish_erasure(store: Store, state: State, clean: Collection[str] = ()) -> None:
+    """Applies new tombstones to the whole archive. After a crash, the next writer does. Needs the lock.
+
+    `clean` are files that are known not to hold the person.
+    """
     if not state.is_erasing:
         return
-    tombstones = Tombstones(state, state.erasing or None)
+    tombstones = Tombstones(state, state.erasing or None, clean)
     for key, delivery in state.deliveries.items():
         state.mark_stale(erase(store, state, key, delivery, tombstones))
     # A complaint about a file can quote from it, and a damaged file cannot be searched.
@@ -44,6 +47,8 @@ def erase(
     tombstones, first = tombstones or Tombstones(state), date.max
     for name, part in list(delivery.parts.items()):
         pieces = all_pieces(store, key, delivery, name)
+        if pieces[0].file in tombstones.clean:
+            continue
         verdicts = [
             tombstones.judge(each, each.read_numbered(), is_undated=name == UNDATED) for each in pieces
         ]

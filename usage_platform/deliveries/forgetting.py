@@ -1,7 +1,7 @@
 """`forget`: finds all that is one person's, and erases it."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from usage_platform.deliveries import tombstones
 from usage_platform.deliveries.corrections import changing, source_for
 from usage_platform.deliveries.erasure import finish_erasure
 from usage_platform.deliveries.identity import PERSONAL_KEYS, USER_ID, Id, Identity, IdentitySearch
-from usage_platform.deliveries.rewriting import all_pieces
+from usage_platform.deliveries.search import ArchiveSearch, archived_pieces
 from usage_platform.deliveries.tombstones import Tombstones, Verdict, tombstone
 from usage_platform.pipeline.plan import source_settings
 from usage_platform.pipeline.records import days_under_other_settings
@@ -30,6 +30,8 @@ class Person(Identity):
     instants: list[str]
     # Where access logs saw their clients.
     addresses: list[str]
+    # The archive's files that hold nothing of theirs.
+    clean: frozenset[str]
 
     def add_tombstones(self, state: Manifest) -> list[str]:
         """Adds the person to a state's forgotten ones, and returns the values to search the archive for."""
@@ -75,19 +77,15 @@ def find_person(
     store.check(state, needs_whole_archive=True)
     keys = _login_keys(config, [key for key, _ in ids])
     _require_todays_columns(config, state, ["client_id", *(f"ids.{key}" for key in keys)])
-    links = _archived_links(store, state, keys, ids)
-    _require_known_keys(store, {key for key, _ in ids if not links[key].count()})
-    _require_current_clients(
-        store, state, set(clients) - set(links.filter(pl.col("client_id").is_in(list(clients)))["client_id"])
-    )
-    if everyone:
-        found = Identity(sorted(set(clients)), [], [], [])
-    else:
-        limits = {key: settings.max_clients for key, settings in keys.items()}
-        found = IdentitySearch(links.drop("address").unique(), limits).find(clients, ids)
-    addresses = links.filter(pl.col("client_id").is_in(found.clients))["address"].drop_nulls().unique()
-    instants = _anonymous_instants(store, state, found, keys, ids)
-    return Person(**vars(found), instants=instants, addresses=sorted(addresses))
+    fields = dict.fromkeys(["client_id", *(f"ids.{key}" for key in keys), tombstones.PREVIOUS_ID])
+    search = ArchiveSearch(store, state, fields)
+    search.add({*clients, *(value for _, value in ids)})
+    _require_known_keys(store, {key for key, _ in ids if not search.links[f"ids.{key}"].count()})
+    _require_current_clients(store, state, set(clients) - set(search.links["client_id"]))
+    found = Identity(sorted(set(clients)), [], [], []) if everyone else _identify(search, keys, clients, ids)
+    addresses = search.links.filter(pl.col("client_id").is_in(found.clients))["address"].drop_nulls().unique()
+    person = Person(**vars(found), instants=[], addresses=sorted(addresses), clean=frozenset(search.clean))
+    return replace(person, instants=_anonymous_instants(store, state, person, keys, ids))
 
 
 def search_archive(
@@ -95,7 +93,7 @@ def search_archive(
 ) -> Iterator[tuple[Piece, pl.DataFrame, Verdict]]:
     """Each piece of the archive with its rows, and what forgetting the person would do to them."""
     judge = person.tombstones(state)
-    for part, piece in _archived_pieces(store, state):
+    for part, piece in archived_pieces(store, state, person.clean):
         rows = piece.read_numbered()
         yield piece, rows, judge.judge(piece, rows, is_undated=part == UNDATED)
 
@@ -113,7 +111,7 @@ def forget(store: Store, person: Person, notify: Callable[[str], None]) -> None:
     with changing(store, notify) as state:
         state.is_erasing, state.erasing = True, person.add_tombstones(state)
         store.commit(state)
-        finish_erasure(store, state)
+        finish_erasure(store, state, person.clean)
 
 
 def _login_keys(config: Config, named: Collection[str]) -> dict[str, StitchingKey]:
@@ -123,10 +121,22 @@ def _login_keys(config: Config, named: Collection[str]) -> dict[str, StitchingKe
     return {key: each for key, each in keys.items() if each.include or key in (USER_ID, *named)}
 
 
-def _archived_pieces(store: Store, state: State) -> Iterator[tuple[str, Piece]]:
-    for key, delivery in state.deliveries.items():
-        for part in delivery.parts:
-            yield from ((part, piece) for piece in all_pieces(store, key, delivery, part))
+def _identify(
+    search: ArchiveSearch, keys: dict[str, StitchingKey], clients: Collection[str], ids: Collection[Id]
+) -> Identity:
+    """Searches for more values until the answer rests on none that was not searched for."""
+    limits = {key: settings.max_clients for key, settings in keys.items()}
+    client = pl.when(is_usable_client_id(pl.col("client_id"))).then("client_id")
+    while True:
+        trial = IdentitySearch(search.links.select(client, *_usable_ids(keys, ids)).unique(), limits)
+        try:
+            found = trial.find(clients, ids)
+            if trial.looked_up <= search.searched:
+                return found
+        except UsageError:
+            if trial.looked_up <= search.searched:
+                raise
+        search.add(trial.looked_up - search.searched)
 
 
 def _usable_ids(keys: dict[str, StitchingKey], named: Collection[Id]) -> list[pl.Expr]:
@@ -147,37 +157,20 @@ def _usable_ids(keys: dict[str, StitchingKey], named: Collection[Id]) -> list[pl
     ]
 
 
-def _archived_links(
-    store: Store, state: State, keys: dict[str, StitchingKey], named: Collection[Id]
-) -> pl.DataFrame:
-    """Each distinct client with the ids that stood together on its hits, and its address in an access log."""
-    fields = list(dict.fromkeys(["client_id", *(f"ids.{key}" for key in keys), tombstones.PREVIOUS_ID]))
-    found = [pl.DataFrame(schema=dict.fromkeys([*fields, "address"], pl.String))]
-    for _, piece in _archived_pieces(store, state):
-        address = (
-            pl.col("ip_address.raw") if piece.reading["format"] == "access_log" else pl.lit(None, pl.String)
-        )
-        distinct = with_fields(piece.hits(state.key), fields).select(*fields, address=address).unique()
-        # A copy of the text, which would otherwise keep the whole piece in memory.
-        found.append(distinct.with_columns(pl.all() + ""))
-    client = pl.when(is_usable_client_id(pl.col("client_id"))).then("client_id")
-    return pl.concat(found).unique().select(client, *_usable_ids(keys, named), "address")
-
-
 def _anonymous_instants(
-    store: Store, state: State, person: Identity, keys: dict[str, StitchingKey], named: Collection[Id]
+    store: Store, state: State, person: Person, keys: dict[str, StitchingKey], named: Collection[Id]
 ) -> list[str]:
     """The anonymous hits of the sessions on shared clients that have the person's login and no other."""
     if not person.shared_clients:
         return []
-    judge = Person(**vars(person), instants=[], addresses=[]).tombstones(state)
+    judge = person.tombstones(state)
     has_login = pl.any_horizontal(
         pl.col(key).is_not_null()
         & ~pl.col(key).is_in([each for name, each in person.shared_ids if name == key])
         for key in keys
     )
     found = []
-    for _, piece in _archived_pieces(store, state):
+    for _, piece in archived_pieces(store, state, person.clean):
         hits = piece.hits(state.key).filter(
             pl.col("client_id").is_in(person.shared_clients), ~pl.col("is_passive")
         )
@@ -227,7 +220,8 @@ def _require_known_keys(store: Store, without_values: set[str]) -> None:
     if unknown := without_values - {*load.ids, *(each.key for each in load.stitching)}:
         fields = flatten(store.tables.scan("trash")).collect_schema().names()
         known = [name.removeprefix("ids.") for name in fields if name.startswith("ids.")]
-        raise UsageError(f"No hit has ids.{min(unknown)}. The keys are: {', '.join(known) or 'none'}.")
+        if unknown := unknown - set(known):
+            raise UsageError(f"No hit has ids.{min(unknown)}. The keys are: {', '.join(known) or 'none'}.")
 
 
 def _require_current_clients(store: Store, state: State, without_hits: set[str]) -> None:

@@ -51,6 +51,8 @@ class IdentitySearch:
         self._links = pl.concat([links.drop("previous_id"), devices], how="diagonal")
         self._own: dict[str, set[str]] = {key: set() for key in self._keys}
         self._shared: set[Id] = set()
+        # The answer holds if `links` had every link with one of these values.
+        self.looked_up: set[str] = set()
 
     def find(self, clients: Collection[str], ids: Iterable[Id]) -> Identity:
         for key, value in ids:
@@ -137,6 +139,7 @@ class IdentitySearch:
         return found
 
     def _with(self, column: str, values: Collection[str | None]) -> list[Link]:
+        self.looked_up.update(filter(None, values))
         wanted = pl.Series(list(values), dtype=pl.String).drop_nulls().implode()
         return [*self._links.filter(pl.col(column).is_in(wanted)).iter_rows(named=True)] if values else []
 
@@ -178,4 +181,5 @@ class IdentitySearch:
             new = self._aliases.get(queue.pop(), set()) - found
             found |= new
             queue += new
+        self.looked_up |= found
         return found

@@ -28,7 +28,7 @@ def is_telling(value: str) -> bool:
 
 def words_in(rows: pl.DataFrame, *, only_telling: bool) -> Iterator[str]:
     """Every distinct cell, name and word that could be an id, for when only the ids' hashes are known."""
-    for texts in (pl.Series([repr(rows.schema), *rows.columns]), *_texts(rows)):
+    for texts in (pl.Series([repr(rows.schema), *rows.columns]), *_texts(rows, has_numbers=True)):
         cells = texts.drop_nulls().unique()
         mixed = cells.filter(cells.str.contains(r"[^\w@-]"))
         found = pl.concat(
@@ -51,11 +51,19 @@ class Mentions:
             value: re.compile(_delimited(value)) for value in sorted(values, key=len, reverse=True)
         }
         self._anywhere = "|".join(map(_spelled, values))
+        self._has_numbers = any(re.fullmatch(r"[-+.e\d]+", value) for value in values)
+
+    def may_be_in(self, rows: pl.DataFrame) -> pl.Series:
+        """Like `in_rows`, but also true where an id is part of a longer word."""
+        found = pl.repeat(False, rows.height, eager=True)
+        for texts in _texts(rows, has_numbers=self._has_numbers) if self._patterns else ():
+            found |= texts.str.contains(self._anywhere).fill_null(False)
+        return found
 
     def in_rows(self, rows: pl.DataFrame) -> pl.Series:
         """Whether each row's values hold one of the ids."""
         found = pl.repeat(False, rows.height, eager=True)
-        for texts in _texts(rows) if self._patterns else ():
+        for texts in _texts(rows, has_numbers=self._has_numbers) if self._patterns else ():
             places = texts.str.contains(self._anywhere).arg_true()
             found.scatter(places.filter(pl.Series(map(self.in_text, texts[places]), dtype=pl.Boolean)), True)
         return found
@@ -73,7 +81,7 @@ class Mentions:
                 return {blank(key): blank(item) for key, item in value.items()}
             if isinstance(value, str):
                 return self._blanked(value, stand_ins)
-            if isinstance(value, int | bytes) and self.in_text(as_text(pl.Series([value]))[0] or ""):
+            if isinstance(value, int | float | bytes) and self.in_text(as_text(pl.Series([value]))[0] or ""):
                 return None
             return value
 
@@ -98,12 +106,16 @@ class Mentions:
         return text
 
 
-def _texts(rows: pl.DataFrame) -> Iterator[pl.Series]:
+def _texts(rows: pl.DataFrame, *, has_numbers: bool) -> Iterator[pl.Series]:
     """As text, each column and nested field that can hold an id."""
     for column in map(plain, rows.drop(ROW, strict=False)):
         if isinstance(column.dtype, pl.Struct):
-            yield from _texts(column.struct.unnest())
-        elif column.count() and not (column.dtype.is_temporal() or column.dtype in (pl.Boolean, pl.Float64)):
+            yield from _texts(column.struct.unnest(), has_numbers=has_numbers)
+        elif column.dtype == pl.String:
+            yield column
+        elif (has_numbers or not column.dtype.is_numeric()) and not (
+            column.dtype.is_temporal() or column.dtype == pl.Boolean
+        ):
             yield as_text(column)
 
 

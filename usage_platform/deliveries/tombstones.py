@@ -55,8 +55,12 @@ class Verdict:
 class Tombstones:
     """Judges rows by a store's tombstones; with `values`, only by those that stand for one of these."""
 
-    def __init__(self, state: Manifest, values: Collection[str] | None = None) -> None:
+    def __init__(
+        self, state: Manifest, values: Collection[str] | None = None, clean: Collection[str] = ()
+    ) -> None:
         self._state, self._values = state, values
+        # The archive's files that need no judging.
+        self.clean = clean
         self._digests, self._yielding = _by_field(state.forgotten), _by_field(state.forgotten_with_login)
         self._fields = [field for field in self._digests if field == "client_id" or field.startswith("ids.")]
         self._ids = {digest for field in self._fields for digest in self._digests[field]}
