@@ -110,7 +110,7 @@ LAYOUTS = {
     "cloudfront": "#Version: 1.0\n#Fields: date time c-ip cs-method cs(Host) cs-uri-stem sc-status "
     "cs(Referer) cs(User-Agent) cs-uri-query x-host-header x-forwarded-for sc-content-type\n"
     f"2026-01-31\t12:00:00\t{VISITOR}\tGET\td1.cloudfront.net\t/a\t200\t{FROM}\t"
-    f"{FIREFOX.replace(' ', '%2520')}\tb=1\ta.example\t-\ttext/html",
+    f"{FIREFOX.replace(' ', '%2520')}\tb=1\ta.example\t- \ttext/html \t",
     "iis": "#Software: IIS\r\n#Fields: date time s-ip cs-method cs-uri-stem cs-uri-query cs-username c-ip "
     "cs(User-Agent) cs(Referer) cs-host sc-status X-Forwarded-For\r\n"
     f"2026-01-31 12:00:00 10.0.0.1 GET /a b=1 - 10.0.0.2 {FIREFOX.replace(' ', '+')} {FROM} a.example 200 "

@@ -118,3 +118,7 @@ def test_objects_on_one_line_are_called_that(take):
     hit = f'{{"tstamp":"{DAY}","client_id":"a"}}'
     ((_, reason, _),) = take(f"{hit}\n{hit}{hit}\n").rejected
     assert "several objects share one line" in reason
+
+
+def test_whole_floats_with_a_decimal_comma_are_integer_ids_too(take):
+    assert take("client_id;tstamp\n7,0;2026-01-31\n").hits["client_id"].to_list() == ["7"]

@@ -12,7 +12,7 @@ from usage_platform.sources.reading import JSON_LINE, RESERVED, SEPARATOR
 
 _SAMPLE_LINES = 200
 _FROM_FLOAT = r"^-?[0-9]+(?:\.[0-9]+|[0-9]{15})$"
-_WHOLE_FLOAT = r"^-?(?:0|[1-9][0-9]*)\.0$"
+_WHOLE_FLOAT = r"^-?(?:0|[1-9][0-9]*)[.,]0$"
 _ROUNDED = r"-?(?:[0-9][.,][0-9]{1,17}[Ee]\+[0-9]{2}|(?:9|[1-9][0-9]+)[0-9]{15}\.0)"
 # What a float does not give back: a fraction's last zeros, or over 15 digits.
 _FRAGILE = "|".join(
@@ -108,5 +108,5 @@ def checked(rows: pl.DataFrame, form: Format) -> dict[str, pl.Series]:
 
 
 def are_whole_floats(cells: pl.Series) -> bool:
-    """Whether all are written like `7.0`, as pandas writes integers in a column with gaps."""
+    """Whether all are written like `7.0` or `7,0`, as pandas writes integers in a column with gaps."""
     return all(part.str.contains(_WHOLE_FLOAT).all() for part in (cells.head(20), cells))

@@ -58,6 +58,10 @@ def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.Da
     """One hit for each row: all of `FIELDS`, then its `ids.*` and `properties.*`. Bad values are null."""
     how = Reading(**reading)
     hits = _in_slices(rows, how, secret)
+    # As a constant, an empty field costs nothing to filter or sort.
+    hits = hits.with_columns(
+        pl.lit(None, FIELDS[name]).alias(name) for name in FIELDS if not hits[name].count()
+    )
     return _with_copies_marked(hits, rows) if FORMATS[how.format].has_copies else hits
 
 
@@ -78,7 +82,7 @@ def _with_copies_marked(hits: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _in_slices(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
     rows = rows.with_columns(
-        rows[name].str.replace(r'\.0([\s"]*)$', "${1}") for name in how.float_ids if name in rows
+        rows[name].str.replace(r'[.,]0([\s"]*)$', "${1}") for name in how.float_ids if name in rows
     )
     read = partial(_mapped, how=how, secret=secret)
 

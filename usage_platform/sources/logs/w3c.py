@@ -30,10 +30,12 @@ def parse(lines: pl.Series, fields: str) -> tuple[pl.DataFrame, pl.Series]:
     """The parts of each line, and whether it has as many as there are fields."""
     names = fields.lower().split()
     limits.check_columns(len(names))
+    lines = lines.str.strip_chars_end()
     has_tabs = lines.str.contains("\t", literal=True)
     cells = lines.str.split("\t").zip_with(has_tabs, lines.str.extract_all(r'"[^"]*"|[^ ]+'))
     parts = {
-        name: cells.list.get(place, null_on_oob=True).str.strip_chars('"') for place, name in enumerate(names)
+        name: cells.list.get(place, null_on_oob=True).str.strip_chars('" ')
+        for place, name in enumerate(names)
     }
     if _AGENT in parts:
         # IIS writes a plus for a space. CloudFront escapes it.
