@@ -112,5 +112,7 @@ def _check_revenue(config: Config, document: Document) -> None:
 def _check_store(config: Config, document: Document) -> None:
     if config.store.type == "parquet" and "://" in config.store.path:
         raise document.error(("store", "path"), "a Parquet store is a local folder. Name one.")
+    if config.store.path.startswith("s3://"):
+        raise document.error(("store", "path"), "only sources can be on S3. Name a folder, or one on gs://.")
     if config.store.type == "bigquery" and not config.load.dataset_id:
         raise document.error(("store", "type"), "BigQuery needs a dataset. Set `load.dataset_id`.")

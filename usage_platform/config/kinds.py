@@ -134,7 +134,9 @@ Rate = Annotated[float, BeforeValidator(_rate)]
 UsageName = Annotated[str, _checked(_usage_name)]
 ColumnName = Annotated[str, _checked(_column_name)]
 Dimension = Annotated[str, _checked(names.dimension_column)]
-Location = Annotated[str, _shaped(r"(?s)gs://.+|(?!\w+://).*\S.*", "local path or gs:// address")]
+Location = Annotated[
+    str, _shaped(r"(?s)(gs|s3)://[^/*?\[]+(/.*)?|(?!\w+://).*\S.*", "local path, gs:// or s3:// address")
+]
 
 _PROJECT = r"(?:[a-z0-9.-]+:)?[a-z][a-z0-9-]{0,29}"
 _DATASET = r"[A-Za-z0-9_]{1,1024}"

@@ -24,6 +24,14 @@ class InputError(UsagePlatformError):
     """A file or table of hits that cannot be read as it is."""
 
 
+class AccessError(InputError):
+    """A file may not be read. Unlike a fault of its content, that can end while the file stays the same."""
+
+
+class SourceError(UsagePlatformError):
+    """A whole source cannot be reached or listed."""
+
+
 class StoreError(UsagePlatformError):
     """The store cannot be read or written."""
 

@@ -9,10 +9,16 @@ from pathlib import Path
 
 from upath import UPath
 
+from usage_platform.core import buckets
+
+
+def is_address(location: str) -> bool:
+    """Whether it names a place in a bucket."""
+    return re.match(r"\w+://", location) is not None
+
 
 def locate(location: str) -> UPath:
-    """A local path, or one on `gs://`, whose listings gcsfs would otherwise remember for ever."""
-    return UPath(location, use_listings_cache=False) if location.startswith("gs://") else UPath(location)
+    return buckets.open_address(location) if is_address(location) else UPath(location)
 
 
 def is_local(path: UPath) -> bool:
@@ -27,7 +33,7 @@ def spelled(path: str) -> str:
 def locate_spelled(name: str, directory: Path) -> UPath:
     """The file that `spelled` named, relative to a folder."""
     raw = re.sub(rb"\\x([89a-f][0-9a-f])", lambda found: bytes.fromhex(found[1].decode()), name.encode())
-    return locate(name if "://" in name else str(directory / os.fsdecode(raw)))
+    return locate(name if is_address(name) else str(directory / os.fsdecode(raw)))
 
 
 def make_folder(folder: UPath) -> None:
@@ -60,8 +66,8 @@ def list_files(folder: UPath) -> dict[str, int]:
     if is_local(folder):
         return dict(_sizes_below(folder.path, ""))
     start = folder.path.rstrip("/") + "/"
-    found = folder.fs.find(start, detail=True)
-    return {name.removeprefix(start): info["size"] for name, info in found.items() if not name.endswith("/")}
+    found = buckets.list_objects(folder, "store.path")
+    return {name.removeprefix(start): size for name, (size, _) in found.items() if not name.endswith("/")}
 
 
 def _sizes_below(folder: str, prefix: str) -> Iterator[tuple[str, int]]:

@@ -1,7 +1,7 @@
 """Finds the files and table partitions that are new or changed, without reading any."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -11,11 +11,12 @@ from upath import UPath
 
 from usage_platform.config import Config
 from usage_platform.config.source import Source
-from usage_platform.core.errors import ConfigError, UsageError
+from usage_platform.core import buckets
+from usage_platform.core.errors import ConfigError, SourceError, UsageError
 from usage_platform.core.fingerprints import fingerprint
-from usage_platform.core.paths import is_local, locate, spelled
+from usage_platform.core.paths import is_address, locate, spelled
 from usage_platform.pipeline.plan import source_settings
-from usage_platform.sources import find_files
+from usage_platform.sources.discovery import FoundFile, list_source
 from usage_platform.store.state import State
 
 
@@ -23,7 +24,7 @@ from usage_platform.store.state import State
 class FileArrival:
     name: str
     source: Source
-    path: UPath
+    location: str
     size: int
     modified: float
     # Named by the user, rather than found in a folder.
@@ -31,6 +32,27 @@ class FileArrival:
 
     def is_settled(self, seconds: float) -> bool:
         return abs(time.time() - self.modified) >= seconds
+
+    def local_copy(self, scratch: Path) -> Path:
+        """The file on this machine, under a name that polars and Arrow can open."""
+        copy = scratch / "download"
+        if is_address(self.location):
+            buckets.download(locate(self.location), copy)
+        elif self.location.isprintable():
+            return Path(self.location)
+        else:
+            copy.symlink_to(Path(self.location).absolute())
+        return copy
+
+    def has_changed(self) -> bool:
+        """Whether it was written to since it was listed. An object in a bucket is only ever replaced."""
+        if is_address(self.location):
+            return False
+        try:
+            info = Path(self.location).stat()
+        except FileNotFoundError:
+            return True
+        return (info.st_size, info.st_mtime) != (self.size, self.modified)
 
 
 @dataclass(frozen=True)
@@ -59,52 +81,54 @@ def find_arrivals(
     needed = {key for key in state.deliveries if state.lineage_of(key) in wanted} if wanted else set()
     arrivals: list[Arrival] = []
     for location in paths:
-        files = _list(config, location)
-        if not files and not locate(location).exists():
+        listing = list_source(location)
+        files = _by_name(config, listing.files)
+        if not files and not listing.exists:
             raise UsageError(f"{location} does not exist. Name a file, a folder or a glob of hits.")
-        arrivals += _describe(files, _sources_of(config, files), is_named=locate(location).is_file())
+        arrivals += _describe(files, _sources_of(config, files), listing.is_file)
     if not paths:
-        files, sources = _in_sources(config)
+        files, sources, absent = _in_sources(config)
+        for location in () if again else absent:
+            _require_path(config, state, location)
         for source in config.sources:
             if source.table:
                 arrivals += _changed_partitions(config, state, source, needed)
-            elif source not in sources.values() and not again:
-                _require_path(config, state, str(source.path))
         arrivals += _describe(files, sources, is_named=False)
     return [each for each in arrivals if isinstance(each, PartitionArrival) or _is_news(each, state, needed)]
 
 
-def name_of(config: Config, path: UPath | Path) -> str:
+def name_of(config: Config, path: UPath | Path | str) -> str:
     """A file's name in the store: relative to the project, so that the project can move."""
-    if isinstance(path, UPath) and not is_local(path):
+    if is_address(str(path)):
         return str(path)
     whole, project = Path(str(path)).resolve(), config.directory.resolve()
     return spelled((whole.relative_to(project) if whole.is_relative_to(project) else whole).as_posix())
 
 
-def stat(path: UPath) -> tuple[int, float]:
-    info = path.stat()
-    return info.st_size, info.st_mtime
-
-
-def _list(config: Config, location: str) -> dict[str, UPath]:
-    """The files by name. `run .` must not take the project's own files for hits."""
-    store = name_of(config, locate(config.store.path)) + "/"
+def _by_name(config: Config, files: Iterable[FoundFile]) -> dict[str, FoundFile]:
+    """Names the files, without the project's own, which `run .` must not take for hits."""
+    store = name_of(config, config.store.path).rstrip("/") + "/"
     settings = config.file and name_of(config, config.file)
-    files = {name_of(config, path): path for path in find_files(location)}
-    return {name: path for name, path in files.items() if not name.startswith(store) and name != settings}
+    named = {name_of(config, file.location): file for file in files}
+    return {name: file for name, file in named.items() if not name.startswith(store) and name != settings}
 
 
-def _in_sources(config: Config) -> tuple[dict[str, UPath], dict[str, Source]]:
-    """Every source's files, and the source of each. Where paths overlap, the longest has the file."""
-    files: dict[str, UPath] = {}
+def _in_sources(config: Config) -> tuple[dict[str, FoundFile], dict[str, Source], list[str]]:
+    """Every source's files, the source of each, and the paths at which there is nothing.
+
+    Where paths overlap, the longest has the file.
+    """
+    files: dict[str, FoundFile] = {}
     sources: dict[str, Source] = {}
+    absent = []
     for source in sorted(config.sources, key=lambda source: len(source.path or "")):
         if source.path and not source.table:
-            found = _list(config, source.path)
+            listing = list_source(source.path)
+            found = _by_name(config, listing.files)
             files |= found
             sources |= dict.fromkeys(found, source)
-    return files, sources
+            absent += [] if found or listing.exists else [source.path]
+    return files, sources, absent
 
 
 def _require_path(config: Config, state: State, location: str) -> None:
@@ -112,23 +136,27 @@ def _require_path(config: Config, state: State, location: str) -> None:
     path = locate(location)
     name = name_of(config, path)
     seen = (*state.files, *(delivery.name for delivery in state.deliveries.values()))
-    if path.exists() or any(
-        each.startswith(f"{name}/") or each == name or fnmatch(each, name) for each in seen
-    ):
+    if any(each.startswith(f"{name}/") or each == name or fnmatch(each, name) for each in seen):
         return
-    # A glob may wait for the first file in an empty folder.
-    if not (set(path.name) & set("*?[") and path.parent.exists() and not _list(config, str(path.parent))):
-        raise ConfigError(
-            f"source.path is {location}, which does not exist or matches no file. Correct or create it."
-        )
+    # A glob may wait for the first file in an empty folder. So may a bucket's folder, which that file makes.
+    if is_address(location) or set(path.name) & set("*?["):
+        # A role may be limited to the source's own folder.
+        with suppress(SourceError):
+            around = list_source(str(path.parent))
+            if (around.exists or is_address(location)) and not _by_name(config, around.files):
+                return
+    raise ConfigError(
+        f"source.path is {location}, which does not exist or matches no file. Correct or create it."
+    )
 
 
-def _describe(files: Mapping[str, UPath], sources: Mapping[str, Source], is_named: bool) -> list[FileArrival]:
-    arrivals = []
-    for name, path in files.items():
-        with suppress(FileNotFoundError):
-            arrivals.append(FileArrival(name, sources[name], path, *stat(path), is_named))
-    return arrivals
+def _describe(
+    files: Mapping[str, FoundFile], sources: Mapping[str, Source], is_named: bool
+) -> list[FileArrival]:
+    return [
+        FileArrival(name, sources[name], file.location, file.size, file.modified, is_named)
+        for name, file in files.items()
+    ]
 
 
 def _is_news(arrival: FileArrival, state: State, needed: Collection[str]) -> bool:
@@ -143,7 +171,7 @@ def _is_news(arrival: FileArrival, state: State, needed: Collection[str]) -> boo
 def _sources_of(config: Config, names: Collection[str]) -> dict[str, Source]:
     if len(config.sources) == 1:
         return dict.fromkeys(names, config.sources[0])
-    _, sources = _in_sources(config)
+    _, sources, _ = _in_sources(config)
     if stray := next((name for name in names if name not in sources), None):
         raise UsageError(
             f"There are several sources, and {stray} lies under the path of none of them. "

@@ -10,16 +10,16 @@ from pathlib import Path
 import polars as pl
 
 from usage_platform import sources
-from usage_platform.core.errors import InputError, PastLimitError
+from usage_platform.core.errors import AccessError, InputError, PastLimitError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import FIELDS
-from usage_platform.core.paths import is_local, locate_spelled
 from usage_platform.deliveries import versions
-from usage_platform.deliveries.arrivals import Arrival, FileArrival, PartitionArrival, find_arrivals, stat
+from usage_platform.deliveries.arrivals import Arrival, FileArrival, PartitionArrival, find_arrivals
 from usage_platform.deliveries.erasure import erase, finish_erasure
 from usage_platform.deliveries.recovery import drop_recovered
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.pipeline.plan import require_same_timezone, source_settings
+from usage_platform.sources.discovery import still_there
 from usage_platform.sources.reading import ROW
 from usage_platform.store import Store
 from usage_platform.store.files import scratch_folder
@@ -102,9 +102,9 @@ class Intake:
                 elif not arrival.is_settled(self._settle_seconds) or not self._take_file(arrival, scratch):
                     self.receipt.still_written += [] if self._is_restoring else [arrival.name]
         except InputError as error:
-            if isinstance(arrival, FileArrival):
-                if arrival.is_named:
-                    raise
+            if isinstance(arrival, FileArrival) and arrival.is_named:
+                raise
+            if isinstance(arrival, FileArrival) and not isinstance(error, AccessError):
                 self._state.files[arrival.name] = SeenFile(
                     size=arrival.size,
                     modified=arrival.modified,
@@ -118,12 +118,14 @@ class Intake:
         state, latest = self._state, versions.latest_version(self._state, arrival.name)
         old_size = (latest and state.deliveries[latest].size) or 0
         try:
-            file = _local_copy(arrival, scratch)
+            file = arrival.local_copy(scratch)
             key, start = (_delivery_id(digest, arrival) for digest in _digests(file, old_size))
+            # Not the listing's: a bucket may have been given a new version since, or may unpack the file.
+            size = file.stat().st_size
         except FileNotFoundError:
             return False
         except PermissionError as error:
-            raise InputError(f"{arrival.name} may not be read. Give this user read permission.") from error
+            raise AccessError(f"{arrival.name} may not be read. Give this user read permission.") from error
         is_withdrawn = key in state.withdrawn and not arrival.is_named
         earlier = key if key in state.deliveries else latest if start == latest and not is_withdrawn else None
         is_mend = earlier is not None and self._needs_mending(earlier)
@@ -138,9 +140,9 @@ class Intake:
             split = sources.split_file(
                 file, delivery.source, self._store.config.timezone, parts, name=delivery.name
             )
-            if not arrival.path.exists() or stat(arrival.path) != (arrival.size, arrival.modified):
+            if arrival.has_changed():
                 return False
-            delivery.reading, delivery.size, rows = split.reading, arrival.size, split.rows
+            delivery.reading, delivery.size, rows = split.reading, size, split.rows
             if earlier:
                 delivery.lineage, delivery.first_row = state.lineage_of(earlier), 0
                 # Rows that the whole file now shows to be written another way are taken again.
@@ -272,19 +274,6 @@ def _keep_from_row(parts: Path, rows: dict[str, int], first_row: int) -> dict[st
     return {part: count for part, count in left.items() if count}
 
 
-def _local_copy(arrival: FileArrival, scratch: Path) -> Path:
-    """The file on this machine, under a name that polars and Arrow can open."""
-    copy = scratch / "download"
-    if not is_local(arrival.path):
-        arrival.path.fs.get_file(arrival.path.path, str(copy))
-    elif arrival.path.path.isprintable():
-        return Path(arrival.path.path)
-    else:
-        copy.symlink_to(Path(arrival.path.path).absolute())
-    return copy
-
-
 def _forget_removed_files(store: Store, state: State) -> None:
-    for name in state.problems:
-        if not locate_spelled(name, store.config.directory).exists():
-            del state.files[name]
+    for name in state.problems.keys() - still_there(state.problems, store.config):
+        del state.files[name]

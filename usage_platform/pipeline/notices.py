@@ -9,6 +9,7 @@ import inspect
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from enum import IntEnum
@@ -16,11 +17,11 @@ from pathlib import Path
 
 from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of, describe_days
-from usage_platform.core.errors import StoreError
+from usage_platform.core.errors import SourceError, StoreError
 from usage_platform.core.names import nearest_field
-from usage_platform.core.paths import locate_spelled
 from usage_platform.pipeline import records, status
 from usage_platform.pipeline.plan import Plan
+from usage_platform.sources.discovery import still_there
 from usage_platform.store import Store
 from usage_platform.store.state import TOO_EARLY, State
 from usage_platform.tables import money
@@ -114,9 +115,12 @@ def _topic(
 @_topic("intake", Reach.STATUS)
 def files_are_readable(facts: Facts) -> Iterator[Notice]:
     """Every file in the inbox could be read."""
+    present = set(facts.state.problems)
+    # The state forgets a removed file only at the next intake, which also reports a source that refuses.
+    with suppress(SourceError):
+        present = still_there(present, facts.config)
     for name, problem in facts.state.problems.items():
-        # The state forgets a removed file only at the next intake.
-        if locate_spelled(name, facts.config.directory).exists():
+        if name in present:
             yield Notice(f"Unreadable: {problem}", [{"file": name, "problem": problem}])
 
 

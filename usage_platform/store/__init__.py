@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from upath import UPath
 
 from usage_platform.config import Config
+from usage_platform.core import buckets
 from usage_platform.core.errors import DamagedStoreError, StoreError
 from usage_platform.core.paths import is_local, locate
 from usage_platform.store.archive import Archive, Inventory
@@ -56,7 +57,8 @@ class Store:
     def check(self, state: State, *, needs_whole_archive: bool = False) -> None:
         """Raises if a listing of the archive does not fit the state. Needs no lock."""
         try:
-            self.archive.is_described(state)
+            with buckets.explained(self.root, "store.path"):
+                self.archive.is_described(state)
             inventory = self.archive.take_inventory(state)
             self.require_known(state, inventory)
             if needs_whole_archive or not self.may_lack_archive:

@@ -9,12 +9,13 @@ from pathlib import Path
 from tempfile import gettempdir
 
 import polars as pl
-from upath import UPath
 
+from usage_platform.core import buckets
 from usage_platform.core.errors import UsageError
+from usage_platform.core.paths import is_address
 from usage_platform.sources import containers, limits
 from usage_platform.sources.columns import Columns, among
-from usage_platform.sources.discovery import find_files
+from usage_platform.sources.discovery import FoundFile, find_files
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.proposal.columns import is_header
 from usage_platform.sources.reading import LOG_LINE
@@ -42,7 +43,7 @@ def samples_by_path(locations: Sequence[str], encoding: str, project: Path) -> d
         if not files:
             raise UsageError(f"{location} holds no file. Name a file, a folder or a glob of hits.")
         spread = _spread(files, _FILES)
-        if all(file.stat().st_size < _SMALL_BYTES for file in spread):
+        if all(file.size < _SMALL_BYTES for file in spread):
             spread = _spread(files, _SMALL_FILES)
         most = max(_ROWS // (len(spread) * len(locations)), 500)
         found = [sample for file in spread if (sample := _sample(file, encoding, most)).rows.width]
@@ -59,7 +60,7 @@ def samples_by_path(locations: Sequence[str], encoding: str, project: Path) -> d
     return {_one_path(members[form], project): _joined(samples[form]) for form in samples}
 
 
-def _spread(files: list[UPath], most: int) -> list[UPath]:
+def _spread(files: list[FoundFile], most: int) -> list[FoundFile]:
     return files[:: -(-len(files) // most)]
 
 
@@ -71,11 +72,11 @@ def _joined(samples: list[Sample]) -> list[Sample]:
     return [replace(each[0], rows=pl.concat(sample.rows for sample in each)) for each in alike.values()]
 
 
-def _sample(file: UPath, encoding: str, most: int) -> Sample:
+def _sample(file: FoundFile, encoding: str, most: int) -> Sample:
     with scratch_for(str(file), Path(gettempdir())) as scratch:
-        local = Path(file.path)
-        if file.protocol not in ("", "file"):
-            file.fs.get_file(file.path, str(local := scratch / "download"))
+        local = Path(file.location)
+        if is_address(file.location):
+            buckets.download(file.path, local := scratch / "download")
         rows = _first_rows(containers.open_file(local, scratch, encoding, _is_header), most)
         # Parsing holds the rows to the limits, here where the file's name is known.
         names = Columns(rows, among(())).names

@@ -8,6 +8,7 @@ from pathlib import Path
 from upath import UPath
 
 from usage_platform.config import Config
+from usage_platform.core import buckets
 from usage_platform.core.errors import DamagedStoreError, StoreError
 from usage_platform.core.paths import list_files, make_folder
 from usage_platform.store.bigquery.connection import explained, retrying
@@ -23,7 +24,7 @@ class BigQueryState(StateStore):
 
     @contextmanager
     def lock(self, notify: Callable[[str], None], *, reclaim: bool = False) -> Iterator[None]:
-        with ExitStack() as stack:
+        with buckets.explained(self._root, "store.path"), ExitStack() as stack:
             with explained("lock the store"):
                 lease = Lease(self.dataset, self._config.store.lease_seconds)
                 if STATE in (missing := self.dataset.missing()):
@@ -83,7 +84,8 @@ class BigQueryState(StateStore):
 
     def _require_folder(self, is_reclaimed: bool) -> None:
         """Refuses the folder of another store. A dataset that lost its state has lost its id too."""
-        is_taken = self._mark() and not is_reclaimed and list_files(self._root / "archive")
+        # The listing comes first, since only it tells a missing bucket from an empty one.
+        is_taken = list_files(self._root / "archive") and self._mark() and not is_reclaimed
         if is_taken or (self._root / "state.json").exists():
             raise StoreError(
                 f"{self._root} belongs to another store than the one in {self.dataset.id}. Change store.type "
