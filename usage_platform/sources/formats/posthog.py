@@ -1,4 +1,4 @@
-"""PostHog's events, as its batch exports, its API and its tables give them."""
+"""PostHog's events, as its batch exports give them."""
 
 import re
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Proposes the settings that hold for all sources, from their first hits."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import polars as pl
@@ -34,8 +35,7 @@ def has_accounts(proposals: Sequence[Proposal]) -> bool:
 def currencies(proposals: Sequence[Proposal]) -> list[str]:
     """Those that the amounts name, the commonest first."""
     named = pl.concat([pl.Series("currency", [], pl.String), *(each.hits["currency"] for each in proposals)])
-    counts = named.filter(named != UNKNOWN).value_counts().sort("count", "currency", descending=[True, False])
-    return counts["currency"].to_list()
+    return [code for code, _ in Counter(named.filter(named != UNKNOWN)).most_common()]
 
 
 def dimensions(proposals: Sequence[Proposal], may_be_dimension: Callable[[str], bool]) -> list[str]:
