@@ -229,7 +229,8 @@ def test_a_daily_run_reads_nothing_back_and_a_fresh_container_carries_on(remote,
     fresh = remote(beside=project, **STITCHED)
     fresh.deliver(*days[2]).rename(fresh.folder / "inbox" / "more.ndjson")
     fresh.run()
-    assert len(wire.reads()) == 7
+    # One read for each table that a day looks back at.
+    assert len(wire.reads()) == 10
     # The first folder's mirror is now out of date.
     project.run(*days[3])
     clean.run(*(each for hits in days for each in hits))
