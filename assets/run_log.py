@@ -18,7 +18,9 @@ def require_days(context: dg.AssetExecutionContext, stretch: Stretch, requested:
         if buildable
         else "No finished day has hits yet."
     )
-    left_out = sorted(set(requested) - set(buildable))
+    if final := [day for day in requested if day in stretch.plan.expired]:
+        why = f"The hits of {describe_days(final)} have expired, so those tables are final. {why}"
+    left_out = sorted({*requested} - {*buildable} | {*final})
     if requested and left_out == requested:
         raise dg.Failure(
             f"Nothing to build for {describe_days(requested)}. {why} Materialize `intake` first."

@@ -15,8 +15,9 @@ from usage_platform.assets.run_log import explain_days, require_days
 from usage_platform.assets.versions import materialized, version_tags
 from usage_platform.config import Config
 from usage_platform.core.dates import resolve_day
-from usage_platform.core.days import DAY, day_of
+from usage_platform.core.days import DAY, day_of, describe_days
 from usage_platform.core.errors import AuditError
+from usage_platform.deliveries.expiry import expire
 from usage_platform.orchestration.dagster_names import INTAKE, Names
 from usage_platform.pipeline.notices import TOPICS, Facts
 from usage_platform.pipeline.plan import make_plan
@@ -74,6 +75,8 @@ def table_assets(
                     figures, moved = {}, []
                     if context.selected_asset_keys:
                         figures, moved = _build(context, project, store, requested), age_hits(store)
+                        if expired := expire(store):
+                            context.log.info(f"Deleted the expired hits of {describe_days(expired)}.")
                     evaluations = _judge(context, names, store, figures)
             except AuditError as error:
                 yield from checks.report(context, [checks.of_failure(names, catalog, error)])

@@ -1,15 +1,17 @@
 """`run`: intake, then plan, then build."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from usage_platform.config import Config, load_config
 from usage_platform.core.errors import InputError
 from usage_platform.deliveries import corrections
+from usage_platform.deliveries.expiry import expire
 from usage_platform.deliveries.intake import Receipt, take_in
 from usage_platform.orchestration import alerts
 from usage_platform.pipeline import notices
+from usage_platform.pipeline.expiring import has_expiry_work
 from usage_platform.pipeline.plan import Plan, make_plan, require_plausible_span
 from usage_platform.store import Store, open_store
 from usage_platform.store.state import State
@@ -38,10 +40,21 @@ class Outcome:
     # The user's tables that were built alone, being new or changed, and those deleted as no longer declared.
     tables_built: Sequence[str] = ()
     tables_deleted: Sequence[str] = ()
+    # The days whose hits `store.keep_raw` has just deleted.
+    expired: Sequence[date] = ()
 
 
-def run(config: Config | None = None, paths: Sequence[str] = (), progress: Progress | None = None) -> Outcome:
-    """Takes in the new files of `paths`, or else of every source, and builds every stale day."""
+def run(
+    config: Config | None = None,
+    paths: Sequence[str] = (),
+    progress: Progress | None = None,
+    *,
+    yes: bool = False,
+) -> Outcome:
+    """Takes in the new files of `paths`, or else of every source, builds stale days, and expires old hits.
+
+    `yes` confirms a first or a shorter `store.keep_raw`.
+    """
     config, progress = config or load_config(), progress or Progress()
     if notice := alerts.missing_token(config):
         progress.note(notice)
@@ -58,7 +71,25 @@ def run(config: Config | None = None, paths: Sequence[str] = (), progress: Progr
         outcome = catch_up(store, progress, receipt)
         for refusal in notices.some_hits_count.find(notices.Facts(store, outcome.state, outcome.plan)):
             raise InputError(refusal.text)
+        return _expire(store, progress, outcome, yes)
+
+
+def _expire(store: Store, progress: Progress, outcome: Outcome, yes: bool) -> Outcome:
+    if not (has_expiry_work(store, outcome.state, outcome.plan) or (yes and outcome.state.deliveries)):
         return outcome
+    with store.lock(progress.note):
+        expired = expire(store, is_confirmed=yes)
+    after = catch_up(store, progress)
+    outcome = replace(
+        outcome,
+        built=sorted({*outcome.built, *after.built}),
+        state=after.state,
+        plan=after.plan,
+        tables_deleted=[*outcome.tables_deleted, *after.tables_deleted],
+        expired=[*outcome.expired, *expired, *after.expired],
+    )
+    # Days that were found damaged had to be rebuilt first.
+    return _expire(store, progress, outcome, yes) if after.built else outcome
 
 
 def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -> Outcome:
@@ -82,4 +113,5 @@ def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -
                 plan = make_plan(store, state)
     runs_before = {day: record.run_id for day, record in before.days.items()}
     built = [day for day in plan.fresh if runs_before.get(day) != state.days[day].run_id]
-    return Outcome(receipt, built, state, plan, outdated, retired)
+    expired = [day for day in plan.expired if day >= before.expiry.before]
+    return Outcome(receipt, built, state, plan, outdated, retired, expired)

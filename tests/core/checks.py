@@ -62,6 +62,7 @@ def ledger_of(project):
         + ledger.trash
         + ledger.rejected
         + ledger.erased
+        + ledger.expired
         + ledger.waiting
         + ledger.replaced
         + ledger.lost

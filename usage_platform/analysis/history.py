@@ -16,7 +16,7 @@ from usage_platform.core.errors import StoreError, UsageError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import DIMENSIONS, flatten
 from usage_platform.core.names import unknown
-from usage_platform.pipeline.notices import Reach, find_notices
+from usage_platform.pipeline.notices import Reach, find_notices, lacking_hits
 from usage_platform.pipeline.plan import make_plan
 from usage_platform.pipeline.records import days_under_other_settings, dimension_marks
 from usage_platform.store import open_store
@@ -74,9 +74,15 @@ class History:
         days = self.between(first, last)
         for column in columns:
             if lacking := self._days_without(column, days):
+                before = self.state.expiry.before
+                mend = (
+                    f"The days before {before} have expired and are final, so start later."
+                    if lacking[0] < before
+                    else f"`usage-platform redo {lacking[0]}` rebuilds them."
+                )
                 raise UsageError(
                     f"the tables of {describe_days(lacking)} were built without `{column}` as it is set now. "
-                    f"`usage-platform redo {lacking[0]}` rebuilds them."
+                    + mend
                 )
         return self.store.tables.scan(table, days, sorted({"submission_date", "client_id", *columns}))
 
@@ -86,6 +92,13 @@ class History:
         They are flat, with `submission_date`, `client_id` and these fields.
         """
         days = self.between(self.first_day, last)
+        if (warning := lacking_hits([day for day in days if day < self.state.expiry.before])) and (
+            warning not in self.warnings
+        ):
+            self.warnings.append(warning)
+        days = [day for day in days if day >= self.state.expiry.before]
+        if warning and not days:
+            raise UsageError(warning)
         wanted = sorted({"submission_date", "client_id", *fields})
         groups = sorted({"session", "system", "is_repeat", *(name.partition(".")[0] for name in wanted)})
         try:

@@ -42,8 +42,10 @@ def reset(yes: YesOption = False, config: ConfigOption = None) -> None:
     from usage_platform.deliveries import corrections
 
     store = open_project(config)
-    days = sorted(store.state.read().days)
-    confirm(f"This drops every table ({describe_days(days) if days else 'no days'}). The archive stays.", yes)
+    state = store.state.read()
+    days = sorted(state.days.keys() - set(state.expired_days))
+    stays = f"The archive stays{', and so do the expired days' if state.expired_days else ''}."
+    confirm(f"This drops every table ({describe_days(days) if days else 'no days'}). {stays}", yes)
     correct(store, lambda: corrections.reset(store, say))
 
 
@@ -58,6 +60,10 @@ def withdraw(
     store = open_project(config)
     found = corrections.find_deliveries(store.config, store.state.read(), files)
     listed = "".join(f"\n  {corrections.describe_delivery(*each)}" for each in found.items())
+    if any(delivery.expired for delivery in found.values()):
+        listed += (
+            "\nExpired days are final, so their tables go on counting the rows that were built into them."
+        )
     confirm(f"This removes from the archive and every table:{listed}", yes)
     correct(store, lambda: corrections.withdraw(store, found, say))
 

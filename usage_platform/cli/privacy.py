@@ -30,6 +30,7 @@ def forget(
 ) -> None:
     """Erase a person from the archive and every table, for good."""
     from usage_platform.cli.summary import count
+    from usage_platform.core.days import describe_days
     from usage_platform.deliveries import forgetting
     from usage_platform.deliveries.mentions import is_telling
 
@@ -48,6 +49,8 @@ def forget(
         lines.append(
             f"Not searched for in other people's hits, being too like other text: {', '.join(plain)}"
         )
+    if expired := store.state.read().expired_days:
+        lines.append(f"Their ids and own clients also go from the expired {describe_days(expired)}.")
     if store.archive.damaged_folder.exists():
         lines.append(f"It also deletes {store.archive.damaged_folder}, whose files cannot be searched.")
     confirm("\n".join(lines), yes)
@@ -70,10 +73,13 @@ def person(
     from usage_platform.cli.output import check_output, write_frame
     from usage_platform.cli.summary import count
     from usage_platform.deliveries import access
+    from usage_platform.pipeline.notices import lacking_hits
 
     store, found = _find(config, clients, ids, everyone)
     check_output(output, store.config)
     tables = access.derived_rows(store, found)
+    if lacking := lacking_hits(store.state.read().expired_days):
+        say(lacking)
     if output:
         answer = access.export(store, found, tables)
         output.write_text(json.dumps(answer, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")

@@ -20,10 +20,12 @@ def query(
 ) -> None:
     """Run BigQuery SQL over the tables."""
     from usage_platform.analysis import sql as engine
+    from usage_platform.analysis.statement import check_query
     from usage_platform.config import load_config
-    from usage_platform.pipeline.notices import Reach, find_notices
+    from usage_platform.pipeline.notices import Reach, find_notices, lacking_hits
     from usage_platform.pipeline.plan import make_plan
     from usage_platform.store import open_store
+    from usage_platform.tables.catalog import ALIASES
 
     settings = load_config(config)
     check_output(output, settings)
@@ -36,5 +38,8 @@ def query(
     state = store.state.read()
     if not state.days:
         say("Nothing is built in this project yet. `usage-platform run` builds the tables.")
+    named = set(check_query(text, store.catalog).tables) & {*store.catalog.expiring, *ALIASES}
+    if named and (lacking := lacking_hits(state.expired_days)):
+        say(f"Warning: {lacking}")
     for notice in find_notices(store, state, make_plan(store, state), Reach.ANSWERS):
         say(f"Warning: {notice}")

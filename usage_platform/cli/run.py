@@ -12,6 +12,9 @@ def run(
         list[str] | None,
         typer.Argument(metavar="[PATH]...", help="Files, folders or globs.  [default: source.path]"),
     ] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Let a first or shorter store.keep_raw delete old hits.")
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
     """Take in new files and build every stale day."""
@@ -25,7 +28,7 @@ def run(
         load.project_id or load.dataset_id or load.table_id
     ):
         say(f"Writing locally, to {settings.store.path}. For BigQuery, set store.type: bigquery.")
-    outcome = building.build(settings, lambda progress: runner.run(settings, paths or (), progress))
+    outcome = building.build(settings, lambda progress: runner.run(settings, paths or (), progress, yes=yes))
     building.fail_on_unreadable(outcome)
 
 

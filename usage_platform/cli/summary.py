@@ -32,6 +32,9 @@ def of_run(outcome: Outcome) -> Iterator[str]:
         yield f"Built from the stored tables, as new or changed: {', '.join(outcome.tables_built)}."
     if outcome.tables_deleted:
         yield f"Deleted, as no longer in `tables`: {', '.join(outcome.tables_deleted)}."
+    if expired := list(outcome.expired):
+        hits = count(sum(map(outcome.plan.rows, expired)), "hit")
+        yield f"Deleted the {hits} of {describe_days(expired)}, as older than store.keep_raw."
     if outcome.state.deliveries:
         yield from of_rows(outcome.state, outcome.plan)
 
@@ -39,6 +42,8 @@ def of_run(outcome: Outcome) -> Iterator[str]:
 def of_days(plan: Plan) -> Iterator[str]:
     for label, days in (("Built", plan.fresh), ("Stale", plan.stale), ("Waiting", plan.waiting)):
         yield f"{label + ':':<9}{describe_days(days) if days else 'none'}"
+    if plan.expired:
+        yield f"Expired: {describe_days(list(plan.expired))}"
 
 
 def of_rows(state: State, plan: Plan) -> Iterator[str]:
@@ -50,15 +55,16 @@ def of_rows(state: State, plan: Plan) -> Iterator[str]:
         "of a stale day": ledger.unbuilt,
     }
     unsessionized = {
-        f"in no session: {why}": n for why, n in reasons(state, plan.fresh, "unsessionized").items()
+        f"in no session: {why}": n for why, n in reasons(state, plan.open_days, "unsessionized").items()
     }
     sections: dict[str, tuple[int, Mapping[str, int]]] = {
         "hits": (ledger.hits, unsessionized),
-        "trash": (ledger.trash, reasons(state, plan.fresh, "trash")),
+        "trash": (ledger.trash, reasons(state, plan.open_days, "trash")),
         "rejected": (ledger.rejected, state.rejections.counts),
         "waiting": (ledger.waiting, waiting),
         "replaced": (ledger.replaced, {}),
         "erased": (ledger.erased, {}),
+        "expired": (ledger.expired, {}),
         "lost": (ledger.lost, {}),
     }
     width = len(f"{ledger.taken_in:,}") + 2

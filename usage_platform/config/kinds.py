@@ -44,6 +44,13 @@ def _date(text: str) -> str:
     return text
 
 
+def _period(text: str) -> str:
+    found = re.fullmatch(r"0*([1-9][0-9]{0,4}) *(day|week|month|year)s?", text.strip().lower())
+    if not found or (found[2] != "day" and len(found[1]) > 3):
+        raise UsageError(f"`{text}` is no period. Write days, weeks, months or years, such as `13 months`.")
+    return f"{found[1]} {found[2]}{'' if found[1] == '1' else 's'}"
+
+
 def _fixed_day(value: object) -> object:
     if not isinstance(value, str):
         return value
@@ -122,6 +129,7 @@ Distinct = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
 DistinctKeys = WrapValidator(_distinct_keys)
 
 DateText = Annotated[str, _checked(_date)]
+Period = Annotated[str, _checked(_period)]
 FixedDay = Annotated[date, BeforeValidator(_fixed_day)]
 TimeZone = Annotated[str, _checked(dates.zone_name)]
 Regexp = Annotated[str, _checked(terms.regexp)]

@@ -81,6 +81,7 @@ class StoreSettings(Section):
     path: kinds.Location = "warehouse"
     # BigQuery only: how long a killed run keeps the lock, and how long one statement may take.
     lease_seconds: int = Field(default=900, ge=1, le=21_600)
+    keep_raw: kinds.Period | None = None
 
 
 class Sessions(Section):

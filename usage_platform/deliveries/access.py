@@ -29,11 +29,11 @@ def derived_rows(store: Store, person: Person) -> dict[str, pl.DataFrame]:
     for table in store.catalog.assets:
         if table.name not in (*found, "raw_hits") and "client_id" in table.columns:
             rows = flatten(store.tables.scan(table.name))
-            found[table.name] = (
-                rows.join(sessions.lazy(), on=["session_id", "hits"], how="semi")
-                if table.name == "sessions"
-                else rows.filter(is_own)
-            ).collect()
+            own = rows.filter(is_own)
+            if table.name == "sessions":
+                shared = rows.filter(~is_own).join(sessions.lazy(), on=["session_id", "hits"], how="semi")
+                own = pl.concat([own, shared])
+            found[table.name] = own.collect()
     return found
 
 

@@ -15,6 +15,7 @@ from usage_platform.core.errors import InputError, UsageError
 from usage_platform.deliveries import versions
 from usage_platform.deliveries.arrivals import name_of
 from usage_platform.deliveries.erasure import erase, finish_erasure
+from usage_platform.deliveries.expiry import drop_expired_rows
 from usage_platform.deliveries.intake import file_id
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.verification import unreadable_parts
@@ -57,6 +58,9 @@ def deduplicate(store: Store, block: Deduplicate, notify: Notify) -> None:
 
 def redo(store: Store, since: date, notify: Notify) -> None:
     with changing(store, notify) as state:
+        if since < state.expiry.before:
+            since = state.expiry.before
+            notify(f"Starting on {since}: the days before it have expired, and are final.")
         chosen = {
             key: delivery
             for key, delivery in state.deliveries.items()
@@ -74,6 +78,9 @@ def redo(store: Store, since: date, notify: Notify) -> None:
 def reset(store: Store, notify: Notify) -> None:
     with store.lock(notify):
         state = store.state.read()
+        if state.expired_days:
+            # It refuses the settings that would change them.
+            make_plan(store, state)
         # The tables are about to go, and are the only other copy of the hits.
         store.require_whole(state, unreadable_parts(store, state))
         finish_erasure(store, state)
@@ -84,8 +91,9 @@ def reset(store: Store, notify: Notify) -> None:
                 erase(store, state, key, delivery)
         versions.apply_all(store, state, (delivery.name for delivery in state.deliveries.values()))
         state.timezone = store.config.timezone
-        state.unrecorded |= state.days.keys()
-        state.days, state.aged_before = {}, None
+        final = {day: state.days[day] for day in state.expired_days}
+        state.unrecorded |= state.days.keys() - final.keys()
+        state.days, state.aged_before = final, None
         _commit(store, state)
         store.tables.drop(sorted(state.unrecorded))
         state.unrecorded = set()
@@ -123,6 +131,7 @@ def describe_delivery(key: str, delivery: Delivery) -> str:
     notes = [
         *([f"{replaced:,} replaced"] if replaced else []),
         *([f"{delivery.lost:,} lost"] if delivery.lost else []),
+        *([f"{delivery.expired:,} more expired"] if delivery.expired else []),
         *([f"from row {delivery.first_row:,} on"] if delivery.first_row else []),
         *(["recovered"] if delivery.recovered_for else []),
     ]
@@ -186,7 +195,7 @@ def _read_anew(store: Store, state: State, key: str, notify: Notify) -> Delivery
     files = [str(store.archive.part_file(delivery, part)) for part in delivery.parts]
     if files and (source != delivery.source or is_outdated(delivery.reading)):
         try:
-            return split_again(store, state, key, source, files)
+            return _keeping_its_hits(state, delivery, split_again(store, state, key, source, files))
         except InputError as error:
             delivery.unfit_settings = source_settings(source)
             notify(f"{delivery.name} keeps the source settings that it was taken in with. {error}")
@@ -195,12 +204,28 @@ def _read_anew(store: Store, state: State, key: str, notify: Notify) -> Delivery
     return delivery
 
 
+def _keeping_its_hits(state: State, delivery: Delivery, anew: Delivery) -> Delivery:
+    """Refuses a reading that moves hits to expired days, which would delete them before their time."""
+
+    def kept(each: Delivery) -> int:
+        first = str(state.expiry.before)
+        return sum(part.rows for name, part in each.parts.items() if name != UNDATED and name >= first)
+
+    if (
+        any(map(state.expiry.covers, anew.parts))
+        and kept(anew) + anew.erased < kept(delivery) + delivery.erased
+    ):
+        raise InputError(f"Today's would move hits to the expired days before {state.expiry.before}.")
+    return anew
+
+
 def _clock(source: Source) -> tuple[str | None, ...]:
     """The settings that decide a row's day."""
     return source.format, source.columns.get("tstamp"), source.timezone, source.date_order
 
 
 def _commit(store: Store, state: State) -> None:
+    drop_expired_rows(store, state)
     state.apply_rewritten(store.config)
     store.commit(state)
     judge_rejections(store, state)
@@ -217,7 +242,7 @@ def preview_trash(store: Store, since: date) -> tuple[Counter[str], int]:
     state = store.state.read()
     plan, hit_filter = make_plan(store, state), HitFilter(store.config)
     trashed = Counter({verdict.reason: 0 for verdict in hit_filter.verdicts if verdict.status != KEPT})
-    days = [day for day in plan.days if day >= since]
+    days = [day for day in plan.days if day >= max(since, state.expiry.before)]
     for day in days:
         pieces = pieces_of(store, state, day, plan.inputs.get(day, {}))
         raw = with_fields(read_day(pieces, day, state.key), hit_filter.fields)

@@ -6,6 +6,7 @@ from datetime import date
 import polars as pl
 
 from usage_platform.core.hit import slug
+from usage_platform.deliveries.expired_people import erase_from_expired_days
 from usage_platform.deliveries.mentions import is_telling
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.rewriting import all_pieces, write_parts
@@ -25,6 +26,7 @@ def finish_erasure(store: Store, state: State, clean: Collection[str] = ()) -> N
     """
     if not state.is_erasing:
         return
+    erase_from_expired_days(store, state)
     tombstones = Tombstones(state, state.erasing or None, clean)
     for key, delivery in state.deliveries.items():
         state.mark_stale(erase(store, state, key, delivery, tombstones))

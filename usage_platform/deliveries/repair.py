@@ -12,11 +12,18 @@ from usage_platform.core.paths import make_folder
 from usage_platform.deliveries import versions
 from usage_platform.deliveries.corrections import split_again
 from usage_platform.deliveries.erasure import finish_erasure
+from usage_platform.deliveries.expired_repair import infer_expiry, take_as_found
+from usage_platform.deliveries.expiry import drop_expired_rows, finish_expiry
 from usage_platform.deliveries.intake import Intake
 from usage_platform.deliveries.recovery import recover
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.rewriting import write_rows
-from usage_platform.deliveries.verification import damaged_days, is_rejected_damaged, unreadable_parts
+from usage_platform.deliveries.verification import (
+    damaged_days,
+    holds_expired_hits,
+    is_rejected_damaged,
+    unreadable_parts,
+)
 from usage_platform.pipeline.plan import require_same_timezone
 from usage_platform.sources.reading import ROW
 from usage_platform.store import Store, pieces
@@ -29,12 +36,14 @@ from usage_platform.store.state import Rejections, State
 def repair(store: Store, notify: Callable[[str], None]) -> list[str]:
     """Mends the state and the archive, and returns what it did. A run then rebuilds the damaged days.
 
-    All of it is one commit, so a repair that is cut short has changed nothing.
+    The archive is mended in one commit, so a repair that is cut short can be run again.
     """
     with store.state.lock(notify, reclaim=True):
         state, done = _best_state(store)
         require_same_timezone(store.config, state)
         orphans = store.tables.stored_days() - state.days.keys() - state.unrecorded
+        # Unless the state is current, it may not know of days that have expired.
+        doubtful = {*orphans, *(state.days if store.config.store.keep_raw else ())}
         state.unrecorded |= orphans
         if (
             not state.deliveries
@@ -44,16 +53,26 @@ def repair(store: Store, notify: Callable[[str], None]) -> list[str]:
         ):
             return []
         done += _mend_archive(store, state, sorted(orphans))
+        done += infer_expiry(store, state, doubtful)
+        drop_expired_rows(store, state)
+        final = {}
         for table, days in damaged_days(store, state).items():
-            state.mark_stale(days[0])
-            done.append(f"Found {table} damaged, from {days[0]} on.")
+            final[table] = [day for day in days if day < state.expiry.before]
+            if days := days[len(final[table]) :]:
+                state.mark_stale(days[0])
+                done.append(f"Found {table} damaged, from {days[0]} on.")
+        state.expiry.is_unfinished |= holds_expired_hits(store, state)
         if is_rejected_damaged(store, state):
             state.rejections = Rejections(fingerprint="lost")
         store.commit(state)
         store.tables.drop_copies()
         store.tables.prepare()
         state = store.state.read()
+        if final := {table: days for table, days in final.items() if days}:
+            done += take_as_found(store, state, final)
+            store.commit(state)
         finish_erasure(store, state)
+        finish_expiry(store, state)
         judge_rejections(store, state)
         store.clear_staging()
     return done
@@ -82,9 +101,12 @@ def _best_state(store: Store) -> tuple[State, list[str]]:
     if manifest is None:
         return State(), ["Made a new state. Who was forgotten, and what was withdrawn, is no longer known."]
     anew = State(
-        **dict(manifest), unrecorded=store.tables.stored_days(), rejections=Rejections(fingerprint="lost")
+        **dict(manifest),
+        unrecorded=store.tables.stored_days() - manifest.days.keys(),
+        rejections=Rejections(fingerprint="lost"),
     )
-    anew.user_tables = state.user_tables if state else set()
+    recorded = {name for record in manifest.days.values() for name in record.rows}
+    anew.user_tables = (state.user_tables if state else set()) | (recorded - store.catalog.tables.keys())
     return anew, ["Made the state anew from the archive's manifest."]
 
 

@@ -1,6 +1,6 @@
 """`verify`: holds the state against every file of the archive and the tables."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import date
 
 from usage_platform.core.days import describe_days
@@ -39,10 +39,10 @@ def unreadable_parts(store: Store, state: State) -> dict[str, list[str]]:
     return dict(lost)
 
 
-def damaged_days(store: Store, state: State) -> dict[str, list[date]]:
+def damaged_days(store: Store, state: State, tables: Collection[str] | None = None) -> dict[str, list[date]]:
     """By table, the recorded days that are not what was published."""
     damaged = {}
-    for name in store.tables.stored:
+    for name in store.tables.stored if tables is None else tables:
         table = store.catalog[name].name
         records = {
             day: each for day, each in sorted(state.days.items()) if table in each.rows and not each.is_stale
@@ -54,6 +54,11 @@ def damaged_days(store: Store, state: State) -> dict[str, list[date]]:
             if rows[day] != record.rows[table] or seals.get(day) != record.seals.get(table, seals.get(day))
         ]
     return {table: days for table, days in damaged.items() if days}
+
+
+def holds_expired_hits(store: Store, state: State) -> bool:
+    names = (name for name in store.tables.stored if state.expired_days and store.catalog[name].expires)
+    return any(any(store.tables.count_rows(name, state.expired_days).values()) for name in names)
 
 
 def is_rejected_damaged(store: Store, state: State) -> bool:
@@ -83,7 +88,16 @@ def _faults_of_archive(store: Store, state: State) -> Iterator[str]:
 
 def _faults_of_tables(store: Store, state: State) -> Iterator[str]:
     for table, days in damaged_days(store, state).items():
-        yield f"{table} is missing or damaged: {describe_days(days)}. The repair rebuilds it."
+        if final := [day for day in days if day < state.expiry.before]:
+            yield (
+                f"{table} is missing, damaged or another copy: {describe_days(final)}. Those hits have "
+                "expired, so put it back from a backup first. The repair takes what it finds, and counts the "
+                "rest as lost."
+            )
+        if days := days[len(final) :]:
+            yield f"{table} is missing or damaged: {describe_days(days)}. The repair rebuilds it."
+    if holds_expired_hits(store, state):
+        yield "The tables still hold hits of expired days. The repair deletes them."
     if is_rejected_damaged(store, state):
         yield "rejected is missing or damaged. The repair rebuilds it."
     if days := sorted(store.tables.stored_days() - state.days.keys() - state.unrecorded):

@@ -39,9 +39,10 @@ def latest_version(state: State, name: str) -> str | None:
 
 
 def last_row(store: Store, state: State, key: str) -> int | None:
-    """The highest row number that a delivery holds."""
-    parts = state.deliveries[key].parts
-    return max((_row_numbers(store, state, key, part).sort()[-1] for part in parts), default=None)
+    """The highest row number that a delivery holds, or held until it expired."""
+    delivery = state.deliveries[key]
+    pieces = (piece for part in delivery.parts for piece in all_pieces(store, key, delivery, part))
+    return max([delivery.last_expired_row, *(piece.last_row_number() for piece in pieces)]) or None
 
 
 def holds_all_of(store: Store, state: State, new: str, old: str) -> bool:
@@ -93,7 +94,7 @@ class _Standings:
             # A correction may move every row to another day, so the version just before is always compared.
             if (old is earlier[-1] and added == lineage) or self._has_unreplaced_rows(old, days):
                 new = _keys(self._store, self._state, lineage) if new is None else new
-                self._replace_recurring(_keys(self._store, self._state, old), new)
+                self._replace_recurring(_keys(self._store, self._state, old), new, self._was_replaced(old))
 
     def save(self) -> None:
         for (key, name), standing in self._changed.items():
@@ -121,17 +122,25 @@ class _Standings:
             if (delivery.first_row or 0) < (first_row or 0):
                 return
 
-    def _replace_recurring(self, old: pl.DataFrame, new: pl.DataFrame) -> None:
-        if old.is_empty() or new.height * 2 <= old.height:
+    def _replace_recurring(self, old: pl.DataFrame, new: pl.DataFrame, was_replaced: bool) -> None:
+        too_few = 0 if was_replaced else old.height // 2
+        if old.is_empty() or new.height <= too_few:
             return
         recurs = recurring(old, new)
-        if recurs.sum() * 2 <= old.height:
+        if recurs.sum() <= too_few:
             return
         covered = pl.col("tstamp").is_between(new["tstamp"].min(), new["tstamp"].max(), closed="none")
         lacked = old.filter(~recurs, covered, pl.col("part") != UNDATED)
         for standing, rows in ((_REPLACED, old.filter(recurs)), (_MISSING, lacked)):
             for (key, part), group in rows.partition_by("delivery", "part", as_dict=True).items():
                 self._raise(key, part, group["position"], standing)
+
+    def _was_replaced(self, lineage: list[str]) -> bool:
+        """Whether it was replaced by a count of rows that have since expired, and cannot be counted again."""
+        deliveries = [self._state.deliveries[key] for key in lineage]
+        return any(each.expired for each in deliveries) and any(
+            part.replaced for part in deliveries[-1].parts.values()
+        )
 
     def _has_unreplaced_rows(self, lineage: list[str], parts: set[str]) -> bool:
         return any(

@@ -8,6 +8,7 @@ from itertools import takewhile
 from usage_platform.core.days import describe_days
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.deliveries.arrivals import FileArrival, find_arrivals
+from usage_platform.pipeline.expiring import has_expiry_work
 from usage_platform.pipeline.plan import Plan
 from usage_platform.store import Store
 from usage_platform.store.state import State
@@ -74,6 +75,7 @@ def find_work(store: Store, state: State, plan: Plan, now: datetime, settle_seco
         f"drop {', '.join(plan.retired)}": plan.retired,
         "drop days that no longer belong": plan.surplus,
         "move old hits to hits_longterm": plan.age_before,
+        "apply store.keep_raw": has_expiry_work(store, state, plan, now),
         "finish a forget": state.is_erasing,
         "apply source.rewritten": state.outdated_by_rewritten(store.config),
     }
@@ -85,7 +87,14 @@ def find_work(store: Store, state: State, plan: Plan, now: datetime, settle_seco
     return Work(
         reasons=[reason for reason, applies in reasons.items() if applies],
         key=fingerprint(
-            versions, inputs, plan.outdated, plan.retired, plan.surplus, plan.age_before, state.is_erasing
+            versions,
+            inputs,
+            plan.outdated,
+            plan.retired,
+            plan.surplus,
+            plan.age_before,
+            state.is_erasing,
+            state.expiry,
         ),
         settings=fingerprint(store.config.model_dump(), store.catalog.user_tables),
         unsettled=len(arrivals) - len(ready),

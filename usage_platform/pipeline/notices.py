@@ -19,11 +19,12 @@ from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of, describe_days
 from usage_platform.core.errors import SourceError, StoreError
 from usage_platform.core.names import nearest_field
-from usage_platform.pipeline import records, status
+from usage_platform.pipeline import expiring, records, status
 from usage_platform.pipeline.plan import Plan
 from usage_platform.sources.discovery import still_there
 from usage_platform.store import Store
 from usage_platform.store.state import TOO_EARLY, State
+from usage_platform.store.tables import lost_for_good
 from usage_platform.tables import money
 from usage_platform.tables.hit_filter import PASSIVE
 from usage_platform.tables.profiles import PEOPLE
@@ -60,6 +61,10 @@ class Facts:
     @property
     def today(self) -> date:
         return day_of(self.now, self.config.timezone)
+
+    def unexpired(self, days: Iterable[date]) -> list[date]:
+        """The days that a redo can still change."""
+        return [day for day in days if day not in self.plan.expired]
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,13 @@ def command(config: Config, words: str) -> str:
         return f"usage-platform {words}"
     file = config.file.relative_to(Path.cwd()) if config.file.is_relative_to(Path.cwd()) else config.file
     return f"usage-platform {words} --config {shlex.quote(str(file))}"
+
+
+def lacking_hits(expired: list[date]) -> str | None:
+    """The warning for an answer that would have read these expired days' hits."""
+    if not expired:
+        return None
+    return f"This lacks the hits of {describe_days(expired)}, which have expired under store.keep_raw."
 
 
 def _topic(
@@ -195,6 +207,33 @@ def forgetting_is_finished(facts: Facts) -> Iterator[Notice]:
         )
 
 
+@_topic("raw_hits", Reach.RUN)
+def expiry_is_confirmed(facts: Facts) -> Iterator[Notice]:
+    """Nothing that only `run --yes` may delete is waiting for it."""
+    confirm = f"Nothing of that is deleted until you confirm it: {command(facts.config, 'run --yes')}"
+    if text := expiring.describe_unconfirmed(facts.store, facts.state, facts.plan, facts.now):
+        yield Notice(f"{text} {confirm}")
+    if names := facts.plan.undeclared:
+        yield Notice(
+            f"No longer in `tables`, but with rows on expired days that nothing can rebuild: "
+            f"{', '.join(names)}. {confirm}"
+        )
+
+
+@_topic("raw_hits", Reach.ANSWERS, is_error=True)
+def expired_days_are_whole(facts: Facts) -> Iterator[Notice]:
+    """The days whose hits have expired still have their other tables."""
+    if facts.plan.lost_for_good:
+        yield Notice(str(lost_for_good(facts.plan.lost_for_good)))
+    for table, days in facts.state.expiry.lost.items():
+        if days:
+            yield Notice(
+                f"{table} has lost rows of the expired {describe_days(sorted(days))}, so figures can be too "
+                f"low and old users count as new. Put a backup of it back, then: "
+                f"{command(facts.config, 'verify --repair')}"
+            )
+
+
 @_topic("raw_hits", Reach.ANSWERS)
 def days_are_built(facts: Facts) -> Iterator[Notice]:
     """Every finished day is built from all of its deliveries."""
@@ -208,7 +247,7 @@ def days_are_built(facts: Facts) -> Iterator[Notice]:
 @_topic("raw_hits", Reach.ANSWERS)
 def settings_are_applied(facts: Facts) -> Iterator[Notice]:
     """Every day was built under today's `usage.yaml`."""
-    if days := records.days_under_other_settings(facts.store.catalog, facts.state):
+    if days := facts.unexpired(records.days_under_other_settings(facts.store.catalog, facts.state)):
         yield Notice(
             f"Built under other settings: {describe_days(days)}. "
             f"To apply today's: {command(facts.config, f'redo {days[0]}')}"
@@ -218,7 +257,7 @@ def settings_are_applied(facts: Facts) -> Iterator[Notice]:
 @_topic("raw_hits", Reach.ANSWERS)
 def rules_are_current(facts: Facts) -> Iterator[Notice]:
     """Every day was built by the rules of this release."""
-    if days := records.days_under_older_rules(facts.store.catalog, facts.state):
+    if days := facts.unexpired(records.days_under_older_rules(facts.store.catalog, facts.state)):
         yield Notice(
             f"Built under another release's rules: {describe_days(days)}. "
             f"To apply this one's: {command(facts.config, f'redo {days[0]}')}"
@@ -292,7 +331,7 @@ def some_hits_count(facts: Facts) -> Iterator[Notice]:
     if facts.plan.stale or any(state.days[day].rows["clients_daily"] for day in days):
         return
     trash = status.reasons(state, days, "trash")
-    if trash and not any(state.days[day].rows["hits"] for day in days):
+    if trash and not any(state.days[day].rows.get("hits") for day in days):
         why = "; ".join(f"{hits:,} for {reason}" for reason, hits in trash.items())
         yield Notice(
             f"Every hit is trash: {why}. Check `client_id` in source.columns, and the transforms. "
@@ -330,9 +369,13 @@ def amounts_have_rates(facts: Facts) -> Iterator[Notice]:
         amounts = status.summed_counts(state, days, money.WITHOUT_RATE)
         named = ", ".join(f"{count:,} in {code}" for code, count in amounts.items())
         keys = "revenue.rates" if facts.config.revenue.currency else "revenue.currency and revenue.rates"
+        mend = (
+            f"To count them, set {keys}. Then: {command(facts.config, f'redo {open_days[0]}')}"
+            if (open_days := facts.unexpired(days))
+            else "Their days have expired, and are final."
+        )
         yield Notice(
-            f"Revenue leaves out the amounts with no rate to {own or 'a currency'}: {named}. "
-            f"To count them, set {keys}. Then: {command(facts.config, f'redo {days[0]}')}",
+            f"Revenue leaves out the amounts with no rate to {own or 'a currency'}: {named}. {mend}",
             [{"currency": code, "amounts": count} for code, count in amounts.items()],
         )
 

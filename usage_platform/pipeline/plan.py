@@ -22,7 +22,7 @@ from usage_platform.tables.catalog import Catalog
 # A crash loses at most one stretch of work.
 STRETCH_DAYS = 200
 STRETCH_HITS = 100_000_000
-_WRONG_CLOCK_GAP_DAYS = 365
+WRONG_CLOCK_GAP_DAYS = 365
 _WRONG_CLOCK_SHARE = 0.01
 _LONGEST_GAP_YEARS = 10
 # A cohort's first row in `retention` comes so many days after its anchor.
@@ -55,6 +55,12 @@ class Plan:
     first_real_day: date
     # As it is set, or else the one that most amounts of the built days name.
     currency: str | None
+    # The days that have lost their hits, with how many they had. They come first in `days`, and are final.
+    expired: dict[date, int]
+    # Those of them that some table has lost.
+    lost_for_good: list[date]
+    # The user's tables that the settings no longer declare, and that have rows on expired days.
+    undeclared: list[str]
 
     @property
     def has_work(self) -> bool:
@@ -65,11 +71,16 @@ class Plan:
         return self.days[: len(self.days) - len(self.stale)]
 
     @property
+    def open_days(self) -> list[date]:
+        """The fresh days that still have their hits."""
+        return self.fresh[len(self.expired) :]
+
+    @property
     def waiting(self) -> list[date]:
         return [*self.late, *self.unfinished]
 
     def rows(self, day: date) -> int:
-        return sum(self.inputs.get(day, {}).values())
+        return self.expired.get(day, 0) + sum(self.inputs.get(day, {}).values())
 
     def next_stretch(self) -> list[date]:
         hits = 0
@@ -85,18 +96,25 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
     require_same_timezone(config, state)
     today = day_of(now, config.timezone)
     inputs = inputs_by_day(state)
-    first_day = find_first_day(config, inputs, today)
+    expiry = state.expiry
+    first_day = expiry.first_day or find_first_day(config, inputs, today)
+    expired = {day: sum(state.days[day].inputs.values()) for day in state.expired_days}
+    final_currency = _require_fit_with_expired(config, state)
 
-    sizes = {
+    sizes = {day: rows for day, rows in expired.items() if rows} | {
         day: sum(rows.values()) for day, rows in inputs.items() if (first_day or date.min) <= day <= today
     }
     strays = find_strays(sizes)
     if config.first_day:
         strays = Strays(late=strays.late)
     first_real_day = min(sizes.keys() - set(strays.early)) if strays.early else first_day or date.min
+    if expiry.first_real_day and (expiry.before - expiry.first_real_day).days > _FIRST_REPORT_DAYS:
+        # An expired day has reported a cohort by it.
+        first_real_day = expiry.first_real_day
+    strays = Strays(*(tuple(day for day in end if day not in expired) for end in (strays.early, strays.late)))
 
     days: list[date] = []
-    if first_day is not None and (latest := max(sizes.keys() - set(strays.late), default=None)):
+    if first_day and (latest := max((sizes.keys() - set(strays.late)) | expired.keys(), default=None)):
         finished = resolve_day(config.task.end_date, config.timezone, now) - DAY
         # A day that is built stays built, even if the end date moves back.
         days = days_between(first_day, min(latest, max([finished, *state.days])))
@@ -104,10 +122,10 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
 
     bound = resolve_day(config.task.start_date, config.timezone, now) if config.task.start_date else date.min
     lost = store.tables.lost_days(state)
-    guessed = None if config.revenue.currency else _commonest_currency(state, days)
+    guessed = None if config.revenue.currency else final_currency or _commonest_currency(state, days)
     late: dict[date, int] = {}
     stale: list[date] = []
-    for place, day in enumerate(days):
+    for place, day in enumerate(days[len(expired) :], start=len(expired)):
         record, current = state.days.get(day), inputs.get(day, {})
         # A surplus day has left its traces in all days after it, and in the sessions of the day before.
         is_tainted = bool(surplus) and (surplus[0] < day or (day == days[-1] and surplus[-1] > day))
@@ -131,8 +149,10 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
     )
     after = days[-1] + DAY if days else first_day or date.min
     unfinished = [day for day in inputs if after <= day <= today + DAY]
-    outdated = _outdated_user_tables(store.catalog, state, days[: len(days) - len(stale)])
-    retired = sorted(state.user_tables - store.catalog.user_tables.keys())
+    outdated = _outdated_user_tables(store.catalog, state, days[len(expired) : len(days) - len(stale)])
+    gone = state.user_tables - store.catalog.user_tables.keys()
+    undeclared = {name for name in gone if any(state.days[day].rows.get(name) for day in expired)}
+    retired = sorted(gone - undeclared)
     return Plan(
         inputs,
         first_day,
@@ -147,7 +167,28 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
         strays,
         first_real_day,
         config.revenue.currency or guessed,
+        expired,
+        sorted(lost & expired.keys()),
+        sorted(undeclared),
     )
+
+
+def _require_fit_with_expired(config: Config, state: State) -> str | None:
+    """Refuses settings that would change the expired days, and returns the currency of their revenue."""
+    days = state.expired_days
+    if days and config.first_day and config.first_day > days[0]:
+        raise ConfigError(
+            f"first_day is now {config.first_day}, but the tables begin on {days[0]}, and that is final "
+            "since the day's hits have expired. Change first_day back."
+        )
+    codes = (code for day in reversed(days) for code in state.days[day].counts_of(money.CONVERTED_TO))
+    currency = next(codes, None)
+    if currency and config.revenue.currency not in (None, currency):
+        raise ConfigError(
+            f"revenue.currency is now {config.revenue.currency}, but the revenue of the expired days is in "
+            f"{currency}, and those are final. Set it to {currency}."
+        )
+    return currency
 
 
 def _commonest_currency(state: State, days: list[date]) -> str | None:
@@ -184,7 +225,7 @@ def find_first_day(config: Config, inputs: dict[date, dict[str, int]], today: da
         before += rows[day]
         if before >= total * _WRONG_CLOCK_SHARE:
             break
-        if (following - day).days >= _WRONG_CLOCK_GAP_DAYS:
+        if (following - day).days >= WRONG_CLOCK_GAP_DAYS:
             first = following
     return first
 
@@ -203,6 +244,11 @@ def require_plausible_span(config: Config, plan: Plan) -> None:
 
 
 def require_same_timezone(config: Config, state: State) -> None:
+    if state.expiry.first_day and state.timezone != config.timezone:
+        raise ConfigError(
+            f"timezone is now {config.timezone}, but the days before {state.expiry.before} have expired and "
+            f"are final, and begin at midnight in {state.timezone}. Change it back."
+        )
     if state.deliveries and state.timezone != config.timezone:
         raise ConfigError(
             f"The store's days begin at midnight in {state.timezone}, but timezone is now {config.timezone}. "

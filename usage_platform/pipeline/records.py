@@ -139,10 +139,10 @@ def require_same_types(config: Config, state: State, start: date) -> None:
     for day, record in sorted(state.days.items()):
         for column, kind in record.column_types.items() if day < start else ():
             if todays.get(column, kind) != kind:
+                redo = "" if day < state.expiry.before else f", or run `usage-platform redo {day}`"
                 raise ConfigError(
                     f"The column `{column.partition('.')[2]}` is {kind} in the tables from {day} on, and "
-                    f"{todays[column]} by today's settings. Give it another name, or run "
-                    f"`usage-platform redo {day}`."
+                    f"{todays[column]} by today's settings. Give it another name{redo}."
                 )
 
 

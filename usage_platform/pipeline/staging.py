@@ -9,6 +9,7 @@ import polars as pl
 from upath import UPath
 
 from usage_platform.core.days import DAY, days_between
+from usage_platform.core.errors import ConfigError
 from usage_platform.pipeline import day_cache, followers, overlap, records, shards
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.day_cache import DayCache, Files, Written
@@ -149,7 +150,9 @@ class Staging:
             due += [self._plan.outdated[table.name], self._plan.fresh[-1]]
         if not due:
             return
-        days, files = days_between(min(due), max(due)), {}
+        days, files = days_between(max(min(due), self._first_open_day(table, parents)), max(due)), {}
+        if table.name in self._plan.outdated:
+            self._require_expired_types(table)
         for parent in parents:
             staged = self._written.files.get(parent.name, {})
             earlier = self._context.before(days[0], table.looks_back.get(parent.name, 0))
@@ -164,6 +167,25 @@ class Staging:
                 self._context, table.name, days, files, self._shards(days), self._mapper, count
             )
         )
+
+    def _first_open_day(self, table: Table, parents: Sequence[Table]) -> date:
+        """Expired days are final. The last one follows a revised parent if it can be built as it was."""
+        before = self._state.expiry.before
+        if not self._plan.expired or any(each.expires for each in (table, *parents)):
+            return before
+        built = self._state.days[before - DAY].fingerprints
+        is_same = built.get(table.name) == self._catalog.fingerprint(table.name, built)
+        return before - DAY if is_same else before
+
+    def _require_expired_types(self, table: Table) -> None:
+        days = [day for day in self._plan.expired if table.name in self._state.days[day].rows]
+        stored = self._store.tables.column_types(table.name, days) if days else {}
+        for name, dtype in table.dtypes.items():
+            if stored.get(name, dtype) != dtype:
+                raise ConfigError(
+                    f"The column `{name}` of `{table.name}` is {stored[name]} on the expired days, which are "
+                    f"final, and is now declared as {dtype}. Give it another name."
+                )
 
     def _records(self) -> dict[date, DayRecord]:
         state, catalog = self._state, self._catalog

@@ -26,6 +26,8 @@ class Ledger:
     trash: int
     rejected: int
     erased: int
+    # By `store.keep_raw`, whatever they were before.
+    expired: int
     # By a later version of their file.
     replaced: int
     # With a damaged file of the archive.
@@ -42,7 +44,8 @@ class Ledger:
 
 
 def make_ledger(state: State, plan: Plan) -> Ledger:
-    fresh = [state.days[day] for day in plan.fresh]
+    fresh = [state.days[day] for day in plan.open_days]
+    expired = sum(delivery.expired for delivery in state.deliveries.values())
     erased = sum(delivery.erased for delivery in state.deliveries.values())
     lost = sum(delivery.lost for delivery in state.deliveries.values())
     archived = sum(delivery.archived for delivery in state.deliveries.values())
@@ -50,11 +53,12 @@ def make_ledger(state: State, plan: Plan) -> Ledger:
     ahead = sum(plan.rows(day) for day in plan.inputs if day >= after)
     stray = sum(map(plan.rows, plan.strays.late))
     return Ledger(
-        taken_in=archived + erased + lost,
+        taken_in=archived + erased + expired + lost,
         hits=sum(record.rows["hits"] for record in fresh),
         trash=sum(record.rows["trash"] for record in fresh),
         rejected=sum(state.rejections.counts.values()),
         erased=erased,
+        expired=expired,
         replaced=archived - sum(sum(delivery.rows.values()) for delivery in state.deliveries.values()),
         lost=lost,
         too_late=sum(plan.late.values()),

@@ -54,7 +54,7 @@ def find_damage(store: Store, state: State, days: Sequence[date]) -> Iterator[Au
     for day in days:
         totals = {**state.days[day].totals, **counted[day]}
         for table in store.catalog.daily:
-            for balance in table.balances:
+            for balance in () if table.expires and day < state.expiry.before else table.balances:
                 left, right = (
                     sum(totals.get(name, 0) for name in side) for side in (balance.left, balance.right)
                 )

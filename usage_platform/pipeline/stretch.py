@@ -8,7 +8,7 @@ from usage_platform.pipeline import records, shards
 from usage_platform.pipeline.plan import make_plan, require_plausible_span
 from usage_platform.pipeline.staging import Staged, Staging
 from usage_platform.store import Store
-from usage_platform.store.tables import Transfer
+from usage_platform.store.tables import Transfer, lost_for_good
 
 
 class Stretch:
@@ -36,7 +36,7 @@ class Stretch:
         if requested is None:
             self.days, self._changes_tables = plan.next_stretch(), True
             return
-        wanted = sorted(set(requested) & set(plan.days))
+        wanted = sorted(set(requested) & set(plan.days) - plan.expired.keys())
         self.days = days_between(min([wanted[0], *plan.stale[:1]]), wanted[-1]) if wanted else []
         self._changes_tables = any(map(self._will_differ, self.days))
         if self._changes_tables:
@@ -49,6 +49,8 @@ class Stretch:
         self.store.clear_staging()
         if not self.days and not self.plan.outdated:
             return self.staged
+        if self.plan.lost_for_good:
+            raise lost_for_good(self.plan.lost_for_good)
         # Surplus days are no history to build on.
         earlier = {day: record for day, record in self.state.days.items() if day not in self.plan.surplus}
         state = self.state.model_copy(update={"days": earlier})

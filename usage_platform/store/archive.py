@@ -95,8 +95,9 @@ class Archive:
 
     def write_manifest(self, state: Manifest) -> None:
         make_folder(self.folder)
+        copy = state.model_copy(update={"days": {day: state.days[day] for day in state.expired_days}})
         write_atomically(
-            self.folder / MANIFEST, state.model_dump_json(include=set(Manifest.model_fields)).encode()
+            self.folder / MANIFEST, copy.model_dump_json(include=set(Manifest.model_fields)).encode()
         )
 
     def is_described(self, state: Manifest) -> bool:

@@ -4,6 +4,9 @@ from datetime import date
 
 from pydantic import BaseModel
 
+# Stands for all the deliveries of an expired day.
+EXPIRED = "expired"
+
 
 class DayRecord(BaseModel):
     run_id: str
@@ -22,7 +25,7 @@ class DayRecord(BaseModel):
     new_fields: list[str] | None = None
     # The first day that was not stray when it was built. None where that was not recorded.
     first_real_day: date | None = None
-    # Rows by table. It lacks the tables that did not exist when it was built.
+    # Rows by table. It lacks the tables that did not exist when it was built, and those that have expired.
     rows: dict[str, int]
     # Hits trashed or left out of sessions by reason, amounts by currency, and the day's users.
     counts: dict[str, int]

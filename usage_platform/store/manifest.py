@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from usage_platform.config import Config
 from usage_platform.config.source import Source
 from usage_platform.sources.reading import UNDATED
+from usage_platform.store.day_records import DayRecord
 from usage_platform.store.migration import FORMAT_VERSION
 
 
@@ -48,6 +49,9 @@ class Delivery(BaseModel):
     # `source.rewritten`, as the last intake found it.
     drops_missing: bool = False
     erased: int = 0
+    # Rows that `store.keep_raw` has deleted, and the highest of their numbers in the file.
+    expired: int = 0
+    last_expired_row: int = 0
     # Rows whose part was damaged, and that were found nowhere else.
     lost: int = 0
     # It has lost a part, so its file is read again if it is offered.
@@ -88,6 +92,30 @@ class Delivery(BaseModel):
         return (self.todays_source(config) or self.source).rewritten
 
 
+class Expiry(BaseModel):
+    """How far `store.keep_raw` has come."""
+
+    # The period that the user has confirmed.
+    period: str | None = None
+    # The days before this one have lost their hits, and are final.
+    before: date = date.min
+    # A hit from before this day is rejected rather than counted as expired.
+    since: date = date.min
+    # As the plan had them when days last expired.
+    first_day: date | None = None
+    first_real_day: date | None = None
+    # The tables may still hold expired hits.
+    is_unfinished: bool = False
+    # The expired days whose `retention` still counts a forgotten client.
+    to_recount: set[date] = set()
+    # By table, the expired days of which a repair found rows missing.
+    lost: dict[str, set[date]] = {}
+
+    def covers(self, part: str) -> bool:
+        """Whether the rows of a part with this name are expired."""
+        return part != UNDATED and self.since <= date.fromisoformat(part) < self.before
+
+
 class Manifest(BaseModel):
     """The state holds this, and the archive a copy, so that either can restore the other."""
 
@@ -108,6 +136,13 @@ class Manifest(BaseModel):
     erasing: list[str] = []
     # The delivery of each folder of format 1. Later folders have their delivery's id in their name.
     folder_owners: dict[str, str] = {}
+    expiry: Expiry = Field(default_factory=Expiry)
+    # The archive's copy has only the expired days.
+    days: dict[date, DayRecord] = Field(default={})
+
+    @property
+    def expired_days(self) -> list[date]:
+        return sorted(day for day in self.days if day < self.expiry.before)
 
     @property
     def key(self) -> bytes:

@@ -54,6 +54,13 @@ class Piece:
             return rows
         return rows.with_columns(pl.int_range(self.offset + 1, self.offset + 1 + rows.height).alias(ROW))
 
+    def last_row_number(self) -> int:
+        """The highest of the rows' numbers. Reads no other column."""
+        rows = pl.scan_parquet(self.file, glob=False, hive_partitioning=False).slice(self.offset, self.rows)
+        if ROW not in rows.collect_schema():
+            return self.offset + self.rows
+        return int(rows.select(pl.max(ROW)).collect().item())
+
     def hits(self, key: bytes, rows: pl.DataFrame | None = None) -> pl.DataFrame:
         """The rows as hits. Give `rows` if they are read already."""
         rows = self.read() if rows is None else rows

@@ -9,7 +9,6 @@ from datetime import date
 from pydantic import BaseModel, Field
 
 from usage_platform.core.errors import DamagedStoreError, StoreError
-from usage_platform.store.day_records import DayRecord
 from usage_platform.store.manifest import Manifest
 from usage_platform.store.migration import FORMAT_VERSION, upgrade
 
@@ -43,7 +42,6 @@ class Rejections(BaseModel):
 class State(Manifest):
     files: dict[str, SeenFile] = Field(default={})
     rejections: Rejections = Rejections()
-    days: dict[date, DayRecord] = Field(default={})
     # Days that a crashed run may have published without recording them.
     unrecorded: set[date] = Field(default=set())
     # Hits of days before this one have been moved to the long-term table.
@@ -74,8 +72,9 @@ class State(Manifest):
         return {name: seen.problem for name, seen in self.files.items() if seen.problem}
 
     def mark_stale(self, since: date) -> None:
+        """Marks the days from `since` on, but for the expired ones, which are final."""
         for day, record in self.days.items():
-            if day >= since:
+            if day >= max(since, self.expiry.before):
                 record.is_stale = True
 
 

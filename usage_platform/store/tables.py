@@ -9,7 +9,9 @@ import polars as pl
 from upath import UPath
 
 from usage_platform.config import Config
-from usage_platform.core.hit import nest
+from usage_platform.core.days import describe_days
+from usage_platform.core.errors import StoreError
+from usage_platform.core.hit import flatten, nest
 from usage_platform.store.files import scan_files
 from usage_platform.store.state import State
 from usage_platform.tables.catalog import Catalog
@@ -23,6 +25,14 @@ class Transfer:
 
     bytes_written: int = 0
     bytes_read: int = 0
+
+
+def lost_for_good(days: list[date]) -> StoreError:
+    return StoreError(
+        f"Tables of {describe_days(days)} are missing or damaged. Those hits have expired, so nothing can "
+        "rebuild them, and without them old users would count as new. Put them back from a backup. "
+        "`usage-platform verify` names them."
+    )
 
 
 class TableStore(ABC):
@@ -68,8 +78,12 @@ class TableStore(ABC):
         """Replaces `rejected` atomically with the files in a staged folder, or with no rows."""
 
     @abstractmethod
-    def drop(self, days: Sequence[date]) -> None:
-        """Removes these days from every table."""
+    def drop(self, days: Sequence[date], tables: Collection[str] | None = None) -> None:
+        """Removes these days from the tables, or from all. `hits` includes `hits_longterm`."""
+
+    def _holding(self, tables: Collection[str] | None) -> list[str]:
+        names = [table.name for table in self.catalog.daily] if tables is None else list(tables)
+        return [*names, "hits_longterm"] if "hits" in names else names
 
     @abstractmethod
     def drop_table(self, table: str) -> None:
@@ -95,6 +109,10 @@ class TableStore(ABC):
     @abstractmethod
     def count_rows(self, table: str, days: Collection[date]) -> dict[date, int | None]:
         """The rows that each of these days really has. None where it cannot be read."""
+
+    def column_types(self, table: str, days: Collection[date]) -> Mapping[str, pl.DataType]:
+        """The types in which these days hold a table's columns, whatever is declared now."""
+        return flatten(self.scan(table, days)).collect_schema()
 
     def seals(self, table: str, days: Collection[date]) -> dict[date, str]:
         """The seal of each of these days that is there, in a store that keeps files."""

@@ -77,6 +77,11 @@ class Catalog:
         return [table for table in self.daily if not table.is_internal]
 
     @cached_property
+    def expiring(self) -> list[str]:
+        """The tables that lose their old days to `store.keep_raw`."""
+        return [table.name for table in self.daily if table.expires]
+
+    @cached_property
     def day_pass(self) -> list[Step[Any]]:
         """The steps that share one pass over a day's hits, each after those that it reads."""
         return [step for step in self._steps if step not in self.followers]

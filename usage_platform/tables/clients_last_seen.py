@@ -102,7 +102,7 @@ def table(config: Config) -> Table:
         looks_back={"clients_last_seen": 1, "clients_daily": bits28.DAYS - 1},
         per_client=True,
         carried=[*daily_columns(config), *patterns(config)],
-        counts=_count_active,
+        counts=lambda day, rows: count_active(rows),
         balances=[
             Balance(
                 "dau_matches_clients_daily",
@@ -130,7 +130,7 @@ def _compute(day: Day) -> pl.DataFrame:
     return derive(day.date, carried, config)
 
 
-def _count_active(day: Day, rows: pl.DataFrame) -> dict[str, int]:
+def count_active(rows: pl.DataFrame) -> dict[str, int]:
     since = rows["days_since_seen"]
     return {"dau": int((since == 0).sum()), "wau": int((since < 7).sum()), "mau": len(since)}
 

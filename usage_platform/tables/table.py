@@ -97,6 +97,8 @@ class Table(Step[pl.DataFrame | pl.LazyFrame]):
     is_open: bool = False
     # An internal table is no asset, and `query` does not know it.
     is_internal: bool = False
+    # Whether `store.keep_raw` deletes its old days, as it does the hits.
+    expires: bool = False
 
     # Given the previous day's rows, returns them as this day leaves them. It must be safe to repeat.
     revise: Callable[["Day", pl.DataFrame], pl.DataFrame] | None = None

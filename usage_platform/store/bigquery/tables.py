@@ -26,7 +26,7 @@ from usage_platform.store.bigquery.schema import dtypes_of
 from usage_platform.store.bigquery.state import BigQueryState
 from usage_platform.store.files import scan_files, scratch_folder, write_file
 from usage_platform.store.state import State
-from usage_platform.store.tables import SHORT_TERM_DAYS, TableStore, Transfer
+from usage_platform.store.tables import SHORT_TERM_DAYS, TableStore, Transfer, lost_for_good
 
 _WHOLE_DAY = "part-00-99.parquet"
 
@@ -132,13 +132,13 @@ class BigQueryTables(TableStore):
             table = self.dataset.widen("rejected", writing.columns_in(files))
             writing.replace(self.dataset, self._state.lease, table, files, {}, scratch)
 
-    def drop(self, days: Sequence[date]) -> None:
+    def drop(self, days: Sequence[date], tables: Collection[str] | None = None) -> None:
         self._state.confirm_lock()
-        daily = [table.name for table in self.catalog.daily]
-        for name in daily:
+        names = self._holding(tables)
+        for name in names:
             self._mirror.remove(name, days)
         with explained("delete days"):
-            deletes = [spans.delete(self.dataset.get(name)) for name in (*daily, "hits_longterm")]
+            deletes = [spans.delete(self.dataset.get(name)) for name in names]
             for span in spans.spans(days):
                 retrying(self._state.lease.write)(spans.atomically(deletes), span.parameters)
 
@@ -221,7 +221,8 @@ class BigQueryTables(TableStore):
             self._mirror.prune(table, keep)
 
     def _refill(self, table: str, days: set[date]) -> None:
-        records, reader = self._state.read().days, TableReader(self.dataset, table)
+        state, reader = self._state.read(), TableReader(self.dataset, table)
+        records = state.days
         self._mirror.remove(table, days)
         with scratch_folder(self._root) as scratch:
             found = reader.download(days, scratch)
@@ -230,6 +231,8 @@ class BigQueryTables(TableStore):
                 rows = scan_files(found[day]).collect() if day in found else reader.schema.to_frame()
                 record = records.get(day)
                 if record and not record.is_stale and record.rows.get(table, rows.height) != rows.height:
+                    if day < state.expiry.before:
+                        raise lost_for_good([day])
                     raise StoreError(
                         f"{self.dataset.path(table)} has {rows.height} rows on {day}, but "
                         f"{record.rows[table]} were published. Run `usage-platform redo {day}` to rebuild it."

@@ -58,8 +58,8 @@ class ParquetTables(TableStore):
         else:
             self._replace(self._folder / "rejected", Path(staged.path))
 
-    def drop(self, days: Sequence[date]) -> None:
-        for table in (*(each.name for each in self.catalog.daily), "hits_longterm"):
+    def drop(self, days: Sequence[date], tables: Collection[str] | None = None) -> None:
+        for table in self._holding(tables):
             for day in days:
                 self._remove(self._folder / table / str(day))
 
