@@ -11,7 +11,7 @@ from usage_platform.deliveries.expiry import expire
 from usage_platform.deliveries.intake import Receipt, take_in
 from usage_platform.orchestration import alerts
 from usage_platform.pipeline import notices
-from usage_platform.pipeline.expiring import has_expiry_work
+from usage_platform.pipeline.expiring import describe_unconfirmed, has_expiry_work
 from usage_platform.pipeline.plan import Plan, make_plan, require_plausible_span
 from usage_platform.store import Store, open_store
 from usage_platform.store.state import State
@@ -77,6 +77,8 @@ def run(
 def _expire(store: Store, progress: Progress, outcome: Outcome, yes: bool) -> Outcome:
     if not (has_expiry_work(store, outcome.state, outcome.plan) or (yes and outcome.state.deliveries)):
         return outcome
+    if yes and (doomed := describe_unconfirmed(store, outcome.state, outcome.plan)):
+        progress.note(doomed)
     with store.lock(progress.note):
         expired = expire(store, is_confirmed=yes)
     after = catch_up(store, progress)
