@@ -56,7 +56,7 @@ def erase_from_expired_days(store: Store, state: State) -> None:
         return
     forgotten = _Forgotten(store, state)
     for table in store.catalog.daily:
-        days = [day for day in state.expired_days if state.days[day].rows.get(table.name)]
+        days = [day for day in state.expired_days if table.name in state.days[day].rows]
         for batch in _batches(state, table, days):
             cleaned = {}
             for day in forgotten.suspect_days(table, batch):
