@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from datetime import date, timedelta
 from pathlib import Path
 
+from benchmarks.small_files import small_files
 from benchmarks.timing import PRODUCT, Timing, median, timed
 
 HERE = Path(__file__).parent
@@ -179,6 +180,7 @@ CASES = {
     "big": big_days,
     "skew": skewed,
     "ui": backfill,
+    "files": small_files,
 }
 
 

@@ -5,6 +5,7 @@ from datetime import date
 import polars as pl
 import pytest
 
+from tests.support import Project
 from usage_platform.core.hit import IS_COPY
 
 NOON = 1769860800_000000
@@ -46,10 +47,14 @@ def test_a_batch_is_ordered_by_page_then_request_then_place(take):
     assert (sequence, none) == (sorted(set(sequence)), None)
 
 
-@pytest.mark.parametrize("container", [list, pl.DataFrame])
-def test_only_rows_that_are_equal_in_every_field_are_copies(take, container):
-    rows = [event("view_item", items=[{"item_id": item}]) for item in "abaa"]
-    assert take(container(rows), format="ga4").hits[IS_COPY].to_list() == [None, None, "true", "true"]
+@pytest.mark.parametrize("kind", ["ndjson", "parquet"])
+def test_only_rows_that_are_equal_in_every_field_are_copies_however_far_apart(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("usage_platform.store.pieces.PIECE_ROWS", 2)
+    project = Project(tmp_path, source={"format": "ga4"})
+    rows = pl.DataFrame([event("view_item", items=[{"item_id": item}]) for item in "abaa"])
+    getattr(rows, f"write_{kind}")(tmp_path / "inbox" / "events")
+    project.run()
+    assert (project.table("hits").height, project.table("trash")[IS_COPY].to_list()) == (2, ["true", "true"])
 
 
 def test_a_silly_first_touch_time_is_null_and_the_event_stays(take):

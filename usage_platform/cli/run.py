@@ -52,9 +52,9 @@ def status(
     lines = [*summary.of_days(plan), *summary.of_rows(state, plan)]
     lines += find_notices(store, state, plan, Reach.STATUS)
     if deliveries:
-        from usage_platform.deliveries.corrections import describe_delivery
+        from usage_platform.deliveries.corrections import list_deliveries
 
-        lines += ["Deliveries:", *(f"  {describe_delivery(*each)}" for each in state.deliveries.items())]
+        lines += ["Deliveries:", *(f"  {line}" for line in list_deliveries(state))]
     if ids:
         from usage_platform.tables.id_links import over_limit
 

@@ -152,6 +152,15 @@ def is_usable_client_id(client_id: pl.Expr) -> pl.Expr:
     return ~is_placeholder(client_id) | client_id.eq_missing("0")
 
 
+def mark_copies(hits: pl.DataFrame, is_copy: pl.Series) -> pl.DataFrame:
+    """Sets `IS_COPY` on these hits, as well as on those that have it."""
+    if not is_copy.any():
+        return hits
+    return with_fields(hits, [IS_COPY]).with_columns(
+        pl.when(is_copy).then(pl.lit("true")).otherwise(IS_COPY).alias(IS_COPY)
+    )
+
+
 def is_open_field(name: str) -> bool:
     return name.startswith(OPEN_GROUPS)
 

@@ -9,7 +9,9 @@ import polars as pl
 from usage_platform.core.hit import flatten, with_fields
 from usage_platform.deliveries.forgetting import Person, search_archive
 from usage_platform.sources import explain
+from usage_platform.sources.reading import ROW
 from usage_platform.store import Store
+from usage_platform.store.members import origins
 
 
 def derived_rows(store: Store, person: Person) -> dict[str, pl.DataFrame]:
@@ -49,10 +51,11 @@ def export(store: Store, person: Person, tables: dict[str, pl.DataFrame]) -> dic
 
 
 def _delivered_rows(store: Store, person: Person) -> Iterator[dict[str, Any]]:
-    for piece, rows, verdict in search_archive(store, store.state.read(), person):
-        if verdict.is_erased.any():
-            for number, _, text in explain(rows.filter(verdict.is_erased), piece.reading).iter_rows():
-                yield {"file": piece.name, "row_number": number, "text": text}
+    state = store.state.read()
+    for piece, rows, verdict in search_archive(store, state, person):
+        if (theirs := rows.filter(verdict.is_erased)).height:
+            places = origins(state.deliveries[piece.delivery], theirs[ROW])
+            yield from places.with_columns(explain(theirs, piece.reading)["text"]).to_dicts()
 
 
 def _as_objects(rows: pl.DataFrame) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
+import polars as pl
 from upath import UPath
 
 from usage_platform.config import Config
@@ -17,6 +18,7 @@ from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.paths import is_address, locate, spelled
 from usage_platform.pipeline.plan import source_settings
 from usage_platform.sources.discovery import FoundFile, list_source
+from usage_platform.store import members
 from usage_platform.store.state import State
 
 
@@ -94,7 +96,12 @@ def find_arrivals(
             if source.table:
                 arrivals += _changed_partitions(config, state, source, needed)
         arrivals += _describe(files, sources, is_named=False)
-    return [each for each in arrivals if isinstance(each, PartitionArrival) or _is_news(each, state, needed)]
+    packed = _unchanged_in_batches(state, arrivals, again)
+    return [
+        each
+        for each in arrivals
+        if isinstance(each, PartitionArrival) or (each.name not in packed and _is_news(each, state, needed))
+    ]
 
 
 def name_of(config: Config, path: UPath | Path | str) -> str:
@@ -135,7 +142,10 @@ def _require_path(config: Config, state: State, location: str) -> None:
     """Refuses a mistyped path, which would pass for a source that has nothing new."""
     path = locate(location)
     name = name_of(config, path)
-    seen = (*state.files, *(delivery.name for delivery in state.deliveries.values()))
+    seen = (
+        *state.files,
+        *(each for delivery in state.deliveries.values() for each in members.file_names(delivery)),
+    )
     if any(each.startswith(f"{name}/") or each == name or fnmatch(each, name) for each in seen):
         return
     # A glob may wait for the first file in an empty folder. So may a bucket's folder, which that file makes.
@@ -157,6 +167,21 @@ def _describe(
         FileArrival(name, sources[name], file.location, file.size, file.modified, is_named)
         for name, file in files.items()
     ]
+
+
+def _unchanged_in_batches(state: State, arrivals: Sequence[Arrival], again: Collection[str]) -> set[str]:
+    files = [
+        (each.name, each.size, each.modified)
+        for each in arrivals
+        if isinstance(each, FileArrival) and not each.is_named
+    ]
+    if not files or not any(delivery.files for delivery in state.deliveries.values()):
+        return set()
+    listed = pl.DataFrame(
+        files, {name: members.SCHEMA[name] for name in ("name", "size", "modified")}, orient="row"
+    )
+    packed = members.all_members(state).filter(~pl.col("batch").is_in(list(again)))
+    return set(listed.join(packed, on=listed.columns, how="semi")["name"])
 
 
 def _is_news(arrival: FileArrival, state: State, needed: Collection[str]) -> bool:

@@ -6,22 +6,24 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
+import polars as pl
+
 from usage_platform import sources
 from usage_platform.config import Config
 from usage_platform.config.models import Deduplicate
 from usage_platform.config.source import Source
 from usage_platform.core.dates import resolve_day
 from usage_platform.core.errors import InputError, UsageError
-from usage_platform.deliveries import versions
+from usage_platform.deliveries import batches, versions
 from usage_platform.deliveries.arrivals import name_of
 from usage_platform.deliveries.erasure import erase, finish_erasure
 from usage_platform.deliveries.expiry import drop_expired_rows
-from usage_platform.deliveries.intake import file_id
+from usage_platform.deliveries.identifiers import digests
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.verification import unreadable_parts
 from usage_platform.pipeline.plan import make_plan, require_same_timezone, source_settings
 from usage_platform.sources.reading import UNDATED, is_outdated
-from usage_platform.store import Store
+from usage_platform.store import Store, members
 from usage_platform.store.files import scratch_folder
 from usage_platform.store.manifest import Delivery
 from usage_platform.store.state import State
@@ -102,27 +104,42 @@ def reset(store: Store, notify: Notify) -> None:
 
 def find_deliveries(config: Config, state: State, names: Sequence[str]) -> dict[str, Delivery]:
     """Each name is a delivery's id, its name, or the path of a file with its bytes."""
+    packed, known = members.all_members(state), dict(state.deliveries)
     found: list[str] = []
     for name in names:
         spellings = {name, name_of(config, Path(name))}
-        keys = [key for key, each in state.deliveries.items() if key == name or each.name in spellings]
-        if not keys and Path(name).is_file():
-            keys = list({file_id(Path(name))} & state.deliveries.keys())
-        keys = keys or [key for key, each in state.deliveries.items() if each.name.rpartition("/")[2] == name]
+        digest = digests(Path(name), 0)[0] if Path(name).is_file() else ""
+        is_near = (
+            pl.col("id").is_in([name, digest])
+            | pl.col("name").is_in(spellings)
+            | pl.col("name").str.ends_with(f"/{name}")
+        )
+        known |= batches.describe_members(state, packed.filter(is_near))
+        keys = [key for key, each in known.items() if key == name or each.name in spellings]
+        keys = keys or list({digest} & known.keys())
+        keys = keys or [key for key, each in known.items() if each.name.rpartition("/")[2] == name]
         if not keys:
             raise UsageError(
                 f"No delivery is called {name}. `usage-platform status --deliveries` lists them."
             )
-        if len(set(map(state.lineage_of, keys))) > 1:
-            choices = "".join(f"\n  {describe_delivery(key, state.deliveries[key])}" for key in keys)
+        if len({known[key].lineage or key for key in keys}) > 1:
+            choices = "".join(f"\n  {describe_delivery(key, known[key])}" for key in keys)
             raise UsageError(f"{len(keys)} deliveries are called {name}. Name one or more by id:{choices}")
         found += keys
-    found += [
-        key
-        for key, each in state.deliveries.items()
-        if each.recovered_for and {*each.recovered_for} <= {*found}
-    ]
-    return {key: state.deliveries[key] for key in found}
+    found += [key for key, each in known.items() if each.recovered_for and {*each.recovered_for} <= {*found}]
+    return {key: known[key] for key in found}
+
+
+def list_deliveries(state: State) -> list[str]:
+    """A line for each delivery, and below a batch one for each of its files."""
+    lines, packed = [], members.all_members(state).partition_by("batch", as_dict=True)
+    for key, delivery in state.deliveries.items():
+        files = batches.describe_members(state, packed[key,]) if (key,) in packed else {}
+        lines += [
+            describe_delivery(key, delivery),
+            *(f"  {describe_delivery(*each)}" for each in files.items()),
+        ]
+    return lines
 
 
 def describe_delivery(key: str, delivery: Delivery) -> str:
@@ -144,7 +161,11 @@ def describe_delivery(key: str, delivery: Delivery) -> str:
 def withdraw(store: Store, keys: Collection[str], notify: Notify) -> None:
     """Takes deliveries out. Their bytes are taken in again only when `run` names their file."""
     with changing(store, notify, removed=keys) as state:
-        state.withdrawn |= set(keys)
+        state.withdrawn |= {
+            *keys,
+            *members.all_members(state).filter(pl.col("batch").is_in(list(keys)))["id"],
+        }
+        batches.unpack(store, state, keys)
         names = {state.deliveries[key].name for key in keys if key in state.deliveries}
         for lineage in (each for name in names for each in versions.lineages(state, name)):
             # The rows of a version are also those of a later one that grew from it.

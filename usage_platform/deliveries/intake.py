@@ -1,7 +1,5 @@
 """Takes new deliveries into the archive."""
 
-import hashlib
-import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,21 +10,20 @@ import polars as pl
 from usage_platform import sources
 from usage_platform.core.errors import AccessError, InputError, PastLimitError
 from usage_platform.core.fingerprints import fingerprint
-from usage_platform.core.hit import FIELDS
-from usage_platform.deliveries import versions
+from usage_platform.deliveries import batches, versions
 from usage_platform.deliveries.arrivals import Arrival, FileArrival, PartitionArrival, find_arrivals
 from usage_platform.deliveries.erasure import erase, finish_erasure
+from usage_platform.deliveries.identifiers import delivery_id, digests
 from usage_platform.deliveries.recovery import drop_recovered
 from usage_platform.deliveries.rejections import judge_rejections
+from usage_platform.deliveries.small_files import read_small, take_together
 from usage_platform.pipeline.plan import require_same_timezone, source_settings
 from usage_platform.sources.discovery import still_there
 from usage_platform.sources.reading import ROW
-from usage_platform.store import Store
+from usage_platform.store import Store, members
 from usage_platform.store.files import scratch_folder
 from usage_platform.store.manifest import Delivery
 from usage_platform.store.state import SeenFile, State
-
-_BLOCK_BYTES = 1 << 20
 
 
 @dataclass
@@ -60,10 +57,10 @@ def take_in(
                 store.require_whole(state, store.archive.take_inventory(state).lost)
                 versions.apply_all(store, state, intake.receipt.restored)
             finish_erasure(store, state)
-            for arrival in find_arrivals(store.config, state, paths):
-                intake.take(arrival)
+            intake.take_all(find_arrivals(store.config, state, paths))
             _forget_removed_files(store, state)
             state.apply_rewritten(store.config)
+            batches.pack(store, state)
             if state.model_dump() != before:
                 store.commit(state)
             judge_rejections(store, state)
@@ -71,10 +68,6 @@ def take_in(
             store.clear_staging()
             store.archive.sweep(store.state.read())
     return intake.receipt
-
-
-def file_id(file: Path) -> str:
-    return _digests(file, 0)[0]
 
 
 class Intake:
@@ -89,12 +82,41 @@ class Intake:
     def restore(self, damaged: Collection[str], paths: Sequence[str] = ()) -> None:
         """Reads those of the damaged deliveries again whose files are still there, and takes nothing new."""
         self._damaged |= set(damaged)
+        arrivals = find_arrivals(self._store.config, self._state, paths, again=self._damaged)
+        for key in [key for key in damaged if self._state.deliveries[key].files]:
+            self._restore_batch(key, arrivals)
         self._is_restoring = True
-        for arrival in find_arrivals(self._store.config, self._state, paths, again=self._damaged):
-            self.take(arrival)
+        for arrival in arrivals:
+            self._take(arrival)
         self._is_restoring = False
 
-    def take(self, arrival: Arrival) -> None:
+    def take_all(self, arrivals: Sequence[Arrival]) -> None:
+        small = [
+            each
+            for each in arrivals
+            if isinstance(each, FileArrival)
+            and each.size <= batches.SMALL_BYTES
+            and each.is_settled(self._settle_seconds)
+        ]
+        taken = take_together(self._store, self._state, small) if len(small) >= batches.LEAST_FILES else {}
+        self.receipt.taken |= taken
+        for arrival in arrivals:
+            if arrival.name not in taken:
+                self._take(arrival)
+
+    def _restore_batch(self, key: str, arrivals: Sequence[Arrival]) -> None:
+        """Takes a batch's files in anew, if every one of them is there as it was."""
+        batch = self._state.deliveries[key]
+        ids = dict(members.decode(batch.files or "").select("name", "id").rows())
+        own = [each for each in arrivals if isinstance(each, FileArrival) and each.name in ids]
+        with scratch_folder(self._store.root) as scratch:
+            found = {each.name: read_small(each, scratch) for each in own}
+        if not batch.is_incomplete and {name: read and read[0] for name, read in found.items()} == ids:
+            self._state.remove(key)
+            self.take_all(own)
+            self.receipt.restored += [name for name in ids if self.receipt.taken.pop(name, None) is not None]
+
+    def _take(self, arrival: Arrival) -> None:
         try:
             with scratch_folder(self._store.root) as scratch:
                 if isinstance(arrival, PartitionArrival):
@@ -115,11 +137,14 @@ class Intake:
 
     def _take_file(self, arrival: FileArrival, scratch: Path) -> bool:
         """Returns False if the file changed or went away while it was read."""
-        state, latest = self._state, versions.latest_version(self._state, arrival.name)
-        old_size = (latest and state.deliveries[latest].size) or 0
+        state = self._state
         try:
             file = arrival.local_copy(scratch)
-            key, start = (_delivery_id(digest, arrival) for digest in _digests(file, old_size))
+            if self._is_in_batch(arrival, file):
+                return True
+            latest = versions.latest_version(state, arrival.name)
+            old_size = (latest and state.deliveries[latest].size) or 0
+            key, start = (delivery_id(digest, arrival) for digest in digests(file, old_size))
             # Not the listing's: a bucket may have been given a new version since, or may unpack the file.
             size = file.stat().st_size
         except FileNotFoundError:
@@ -152,6 +177,24 @@ class Intake:
             self._admit(key, delivery, parts, rows, restores=earlier if is_mend else None)
         state.files[arrival.name] = SeenFile(size=arrival.size, modified=arrival.modified, delivery=key)
         return True
+
+    def _is_in_batch(self, arrival: FileArrival, file: Path) -> bool:
+        """Skips a file whose bytes a batch holds. If it holds an earlier version, that is unpacked."""
+        state, packed = self._state, members.all_members(self._state)
+        is_small = packed.height > 0 and arrival.size <= batches.SMALL_BYTES
+        key = delivery_id(digests(file, 0)[0], arrival) if is_small else ""
+        packed = packed.filter((pl.col("id") == key) | (pl.col("name") == arrival.name))
+        if packed.is_empty() or self._is_restoring:
+            return not packed.is_empty()
+        # Nobody knows which of a batch's files a lost part held rows of, so each may be given again.
+        batch = next(iter(packed.filter(id=key)["batch"]), None)
+        if batch and not (arrival.is_named and state.deliveries[batch].is_incomplete):
+            self.receipt.repeated.append(arrival.name)
+            state.files[arrival.name] = SeenFile(size=arrival.size, modified=arrival.modified, delivery=key)
+            return True
+        batches.unpack(self._store, state, packed["id"].to_list())
+        self._damaged |= {each for each in packed["id"] if state.deliveries[each].is_incomplete}
+        return False
 
     def _take_partition(self, arrival: PartitionArrival, scratch: Path) -> None:
         from usage_platform.store.bigquery.source import SourceTable
@@ -232,27 +275,6 @@ class Intake:
         if last is None:
             return self._state.deliveries[earlier].first_row or 1
         return last + is_last_row_whole
-
-
-def _digests(file: Path, start: int) -> tuple[str, str]:
-    """Identifies a file's bytes, and its first `start` bytes."""
-    digest = hashlib.sha256()
-    with file.open("rb") as stream:
-        while block := stream.read(min(start - stream.tell(), _BLOCK_BYTES)):
-            digest.update(block)
-        of_start = digest.hexdigest()
-        return hashlib.file_digest(stream, lambda: digest).hexdigest()[:24], of_start[:24]
-
-
-def _delivery_id(digest: str, arrival: FileArrival) -> str:
-    """Equal bytes are other hits under a folder such as `site_id=shop`, which gives them a field."""
-    fields = {*FIELDS, *re.findall(r"[^\s+]+", " ".join(arrival.source.columns.values()).lower())}
-    folders = [
-        part
-        for part in arrival.name.split("/")[:-1]
-        if "=" in part and part.partition("=")[0].lower() in fields
-    ]
-    return fingerprint(digest, folders) if folders else digest
 
 
 def _ends_a_line(file: Path, size: int) -> bool:

@@ -16,6 +16,7 @@ from usage_platform.sources.reading import FAULT, MALFORMED, ROW, UNDATED, VERSI
 from usage_platform.store import Store
 from usage_platform.store.files import count_rows, scan_files
 from usage_platform.store.manifest import Delivery
+from usage_platform.store.members import file_names
 from usage_platform.store.state import State
 from usage_platform.tables.hit_filter import DUPLICATE
 
@@ -40,7 +41,7 @@ def recover(store: Store, state: State, lost: Mapping[str, Sequence[str]], orpha
             _archive(store, state, name, file, list(owners[name]))
     rejected = _only_in_rejected(store, state)
     for key in lost:
-        is_theirs = pl.col("file") == state.deliveries[key].name
+        is_theirs = pl.col("file").is_in(file_names(state.deliveries[key]))
         if rows := min(state.deliveries[key].lost, rejected.filter(is_theirs).height):
             found = rejected.filter(is_theirs).head(rows)
             rejected = rejected.join(found, on=["file", ROW], how="anti")
@@ -128,8 +129,8 @@ def _only_in_rejected(store: Store, state: State) -> pl.DataFrame:
 
 def _archive(store: Store, state: State, part: str, rows: pl.DataFrame, owners: list[str]) -> None:
     """Adds a delivery of recovered rows. Those of one file keep its name, and are among its versions."""
-    key, only = secrets.token_hex(12), state.deliveries[owners[0]] if len(owners) == 1 else None
-    first = state.deliveries[owners[0]] if owners else None
+    key, first = secrets.token_hex(12), state.deliveries[owners[0]] if owners else None
+    only = first if first and len(owners) == 1 and not first.files else None
     reading = Reading(
         "native", {}, None, day_timezone=state.timezone or store.config.timezone, version=VERSION
     )

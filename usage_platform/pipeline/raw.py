@@ -1,18 +1,24 @@
 """A day's rows of the archive, in the hit schema."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import partial
+from itertools import starmap
 
 import polars as pl
 
-from usage_platform.core.hit import FIELDS, flatten, is_open_field, nest, with_fields
+from usage_platform import sources
+from usage_platform.core.hit import FIELDS, flatten, is_open_field, mark_copies, nest, with_fields
+from usage_platform.sources.reading import FILE_STRIDE, JSON_LINE, LOG_LINE, ROW
 from usage_platform.store import Store
 from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
 from usage_platform.tables.ordering import DELIVERY
 
 _SCHEMA = {"submission_date": pl.Date(), **FIELDS}
+_FILE, _DIGEST = "_file", "_digest"
+_LINES_AT_ONCE = 200_000
 
 
 def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) -> list[Piece]:
@@ -24,20 +30,41 @@ def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) 
 
 
 def read_piece(piece: Piece, day: date, key: bytes) -> pl.DataFrame:
-    hits = piece.hits(key)
-    return hits.select(pl.lit(day).alias("submission_date"), *FIELDS, *filter(is_open_field, hits.columns))
+    """A piece's hits, with the working columns that `combine` takes."""
+    # Lines of text are several times the size of their hits, so only some are in memory at a time.
+    step = _LINES_AT_ONCE if {JSON_LINE, LOG_LINE} & piece.columns() else piece.rows
+    slices = (
+        replace(piece, offset=piece.offset + start, rows=min(step, piece.rows - start))
+        for start in range(0, piece.rows, step)
+    )
+    return pl.concat([_read_slice(each, day, key) for each in slices], how="diagonal")
+
+
+def _read_slice(piece: Piece, day: date, key: bytes) -> pl.DataFrame:
+    rows = piece.read()
+    hits = piece.hits(key, rows)
+    hits = hits.select(pl.lit(day).alias("submission_date"), *FIELDS, *filter(is_open_field, hits.columns))
+    if ROW in rows and rows[ROW][0] >= FILE_STRIDE:
+        hits = hits.with_columns((rows[ROW] // FILE_STRIDE).alias(_FILE))
+    digests = sources.digests(rows, piece.reading)
+    return hits if digests is None else hits.with_columns(digests.alias(_DIGEST))
 
 
 def combine(frames: Sequence[tuple[str, pl.DataFrame]]) -> pl.DataFrame:
-    """One frame from several deliveries' frames, with the same columns however the hits were dealt."""
-    numbers = {delivery: number for number, (delivery, _) in enumerate(frames)}
-    marked = (
-        frame.with_columns(pl.lit(numbers[delivery], pl.UInt32).alias(DELIVERY))
-        if len(numbers) > 1
-        else frame
-        for delivery, frame in frames
-    )
-    raw = pl.concat([pl.DataFrame(schema=_SCHEMA), *marked], how="diagonal")
+    """One frame from the pieces of several lineages, with the same columns however the hits were dealt."""
+    numbers = {lineage: number for number, (lineage, _) in enumerate(frames)}
+    is_one_file = len(numbers) <= 1 and not any(_FILE in frame for _, frame in frames)
+
+    def marked(lineage: str, frame: pl.DataFrame) -> pl.DataFrame:
+        file = pl.lit(numbers[lineage] * FILE_STRIDE, pl.Int64) + (pl.col(_FILE) if _FILE in frame else 0)
+        return frame if is_one_file else frame.with_columns(file.alias(DELIVERY)).drop(_FILE, strict=False)
+
+    raw = pl.concat([pl.DataFrame(schema=_SCHEMA), *starmap(marked, frames)], how="diagonal")
+    if _DIGEST in raw:
+        is_first = pl.struct(_DIGEST, *([] if is_one_file else [DELIVERY])).is_first_distinct()
+        raw = mark_copies(raw, raw.select(pl.col(_DIGEST).is_not_null() & ~is_first).to_series()).drop(
+            _DIGEST
+        )
     filled = sorted(
         name for name in raw.columns if name not in _SCHEMA and raw[name].null_count() < raw.height
     )
@@ -77,4 +104,4 @@ def _still_archived(state: State, day: date) -> list[str]:
 
 
 def _read_as(schema: Mapping[str, pl.DataType], piece: Piece, day: date, key: bytes) -> pl.DataFrame:
-    return with_fields(read_piece(piece, day, key), schema).select(schema.keys())
+    return with_fields(read_day([piece], day, key), schema).select(schema.keys())

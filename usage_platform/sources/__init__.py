@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from usage_platform.sources.discovery import find_files
 
 if TYPE_CHECKING:
-    from usage_platform.sources.hits import explain, needed_columns, time_columns, to_hits
+    from usage_platform.sources.hits import digests, explain, needed_columns, time_columns, to_hits
     from usage_platform.sources.split import Split, split_file, split_parts
 
 __all__ = [
     "Split",
+    "digests",
     "explain",
     "find_files",
     "needed_columns",

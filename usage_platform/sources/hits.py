@@ -1,4 +1,4 @@
-"""From a delivery's rows to hits. But for `IS_COPY`, a row's hit never depends on the rows around it."""
+"""From a delivery's rows to hits. A row's hit never depends on the rows around it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from usage_platform.core.hit import FIELDS, IS_COPY, is_open_field, slug, with_fields
+from usage_platform.core.hit import FIELDS, is_open_field, slug, with_fields
 from usage_platform.sources import float_ids, limits
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS, orders
@@ -59,25 +59,19 @@ def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.Da
     how = Reading(**reading)
     hits = _in_slices(rows, how, secret)
     # As a constant, an empty field costs nothing to filter or sort.
-    hits = hits.with_columns(
+    return hits.with_columns(
         pl.lit(None, FIELDS[name]).alias(name) for name in FIELDS if not hits[name].count()
     )
-    return _with_copies_marked(hits, rows) if FORMATS[how.format].has_copies else hits
 
 
-def _with_copies_marked(hits: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    """Sets `IS_COPY` where a row equals an earlier one in every column."""
-    suspects = hits.select(pl.struct("tstamp", "client_id", "event").is_duplicated()).to_series().arg_true()
-    delivered = rows[suspects].drop(ROW, strict=False)
-    if delivered.is_empty():
-        return hits
+def digests(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.Series | None:
+    """A hash of each row as it was delivered, in a format in which equal rows of a file are one hit."""
+    if not FORMATS[reading["format"]].has_copies:
+        return None
+    delivered = rows.drop(ROW, strict=False)
     if JSON_LINE in delivered:
-        delivered = delivered.with_columns(pl.col(JSON_LINE).str.strip_chars())
-    texts = pl.DataFrame({str(place): as_text(plain(column)) for place, column in enumerate(delivered)})
-    copies = suspects.filter(~texts.to_struct().is_first_distinct())
-    return (
-        hits.with_columns(nulls(hits.height).scatter(copies, "true").alias(IS_COPY)) if copies.len() else hits
-    )
+        return delivered[JSON_LINE].str.strip_chars().hash()
+    return pl.DataFrame({str(place): plain(column) for place, column in enumerate(delivered)}).hash_rows()
 
 
 def _in_slices(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:

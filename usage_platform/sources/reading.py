@@ -14,6 +14,9 @@ MALFORMED = "_malformed"  # the text of a line that could not be cut into column
 FAULT = "_fault"  # why it could not
 RESERVED = (ROW, JSON_LINE, LOG_LINE, LOG_FIELDS, SEPARATOR, MALFORMED, FAULT)
 
+# Where rows of several files are kept together, ROW also holds the file's number times this.
+FILE_STRIDE = 1 << 32
+
 UNNAMED = "unnamed_column_"  # and its position
 UNDATED = "undated"
 

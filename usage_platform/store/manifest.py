@@ -42,6 +42,8 @@ class Delivery(BaseModel):
     parts: dict[str, Part]
     # Of the file, in bytes.
     size: int | None = None
+    # A batch of small files lists them here. See `members`.
+    files: str | None = None
     # The id of the file's first version, if it has only grown since. Such versions count as one file.
     lineage: str | None = None
     # It holds the file's rows from this number on, and replaces its lineage's.

@@ -1,6 +1,6 @@
 """Reads archived parts in pieces that fit in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -46,6 +46,9 @@ class Piece:
             f"{self.name} is damaged, or its copy {self.file} is. `usage-platform verify --repair` mends the "
             f"copy. Else deliver a sound file, and take this one out: usage-platform withdraw {self.delivery}"
         )
+
+    def columns(self) -> set[str]:
+        return set(replace(self, rows=0).read().columns)
 
     def read_numbered(self) -> pl.DataFrame:
         """The rows with their numbers in their file, which a file that was copied whole does not store."""

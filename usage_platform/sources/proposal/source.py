@@ -7,10 +7,10 @@ from typing import Any
 import polars as pl
 
 from usage_platform.config.source import Source
-from usage_platform.core.hit import slug
+from usage_platform.core.hit import mark_copies, slug
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats import FORMATS
-from usage_platform.sources.hits import explain, to_hits
+from usage_platform.sources.hits import digests, explain, to_hits
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.proposal import columns, revenue
 from usage_platform.sources.proposal.sampling import Sample
@@ -83,7 +83,8 @@ def _tried(path: str, samples: Sequence[Sample], settings: dict[str, Any]) -> Pr
         reading = asdict(survey.reading)
         reasons = explain(sample.rows, reading)
         good = sample.rows.filter(reasons["reason"].is_null())
-        hits.append(to_hits(good, reading, b""))
+        read, digest = to_hits(good, reading, b""), digests(good, reading)
+        hits.append(read if digest is None else mark_copies(read, ~digest.is_first_distinct()))
         rejected.append(reasons.drop_nulls("reason"))
         traits |= _traits(survey, good)
     found, bad = pl.concat(hits, how="diagonal"), pl.concat(rejected)
