@@ -13,6 +13,7 @@ from tests.support import Project, assert_same_tables, at, hit
 from usage_platform.analysis.history import History
 from usage_platform.core.errors import ConfigError, StoreError, UsageError
 from usage_platform.deliveries import access, corrections, forgetting
+from usage_platform.deliveries.batches import LEAST_FILES
 from usage_platform.deliveries.expiry import expire
 from usage_platform.deliveries.moving import migrate
 from usage_platform.deliveries.repair import repair
@@ -253,6 +254,20 @@ def test_a_file_that_grows_after_its_rows_expired_adds_only_its_new_ones(project
     project.run()
     ledger = ledger_of(project)
     assert (ledger.taken_in, ledger.expired, ledger.hits) == (9, 8, 1)
+
+
+def test_so_does_a_file_of_a_batch(tmp_path):
+    project = Project(tmp_path, store=keeping(2))
+    files = [
+        project.deliver(hit(f"c{number}"), hit(f"c{number}", 1, "13:00")) for number in range(LEAST_FILES)
+    ]
+    project.run()
+    assert len(project.store.state.read().deliveries) == 1
+    let_expire(project)
+    with files[3].open("a") as file:
+        file.write(json.dumps({"client_id": "c3", "tstamp": at(2).isoformat()}) + "\n")
+    project.run()
+    assert (ledger_of(project).expired, ledger_of(project).hits) == (2 * LEAST_FILES, 1)
 
 
 def test_a_correction_stays_one_when_the_rows_that_showed_it_expire(tmp_path):

@@ -60,9 +60,9 @@ def withdraw(
     store = open_project(config)
     found = corrections.find_deliveries(store.config, store.state.read(), files)
     listed = "".join(f"\n  {corrections.describe_delivery(*each)}" for each in found.items())
-    if any(delivery.expired for delivery in found.values()):
+    if store.state.read().expired_days:
         listed += (
-            "\nExpired days are final, so their tables go on counting the rows that were built into them."
+            "\nExpired days are final, so their tables go on counting any rows that were built into them."
         )
     confirm(f"This removes from the archive and every table:{listed}", yes)
     correct(store, lambda: corrections.withdraw(store, found, say))

@@ -66,6 +66,8 @@ def unpack(store: Store, state: State, ids: Collection[str]) -> None:
                 parts=write_parts(store, file["id"], own),
                 size=file["size"],
                 is_incomplete=batch.is_incomplete,
+                # Its last row has at least this number.
+                last_expired_row=file["rows"] if batch.expired else 0,
             )
             state.files.setdefault(
                 file["name"], SeenFile(size=file["size"], modified=file["modified"], delivery=file["id"])

@@ -13,6 +13,7 @@ from usage_platform.core.fingerprints import fingerprint
 from usage_platform.deliveries import batches, versions
 from usage_platform.deliveries.arrivals import Arrival, FileArrival, PartitionArrival, find_arrivals
 from usage_platform.deliveries.erasure import erase, finish_erasure
+from usage_platform.deliveries.expiry import drop_expired_rows
 from usage_platform.deliveries.identifiers import delivery_id, digests
 from usage_platform.deliveries.recovery import drop_recovered
 from usage_platform.deliveries.rejections import judge_rejections
@@ -59,6 +60,7 @@ def take_in(
             finish_erasure(store, state)
             intake.take_all(find_arrivals(store.config, state, paths))
             _forget_removed_files(store, state)
+            drop_expired_rows(store, state)
             state.apply_rewritten(store.config)
             batches.pack(store, state)
             if state.model_dump() != before:

@@ -76,7 +76,9 @@ def _bounds(store: Store, state: State, now: datetime) -> tuple[date, datetime]:
     """The first day, and the latest moment, that a hit may have."""
     zone = store.config.timezone
     today = day_of(now, zone)
-    first_day = find_first_day(store.config, inputs_by_day(state), today) or date.min
+    first_day = (
+        state.expiry.first_day or find_first_day(store.config, inputs_by_day(state), today) or date.min
+    )
     # Today can be 25 hours long, and all of it can be built.
     return first_day, max(now + DAY, start_of(today + DAY, zone))
 
