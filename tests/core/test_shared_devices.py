@@ -13,6 +13,7 @@ from tests.core.test_forget import traces
 from tests.support import hit
 
 ANN, MAIL = "user-0017", "ann+news@corp.test"
+DEVICE, COOKIE = "0b9c6f1e-52aa-4c1d-9e07-3f6a8d2c41b7", "190233871.1767225600"
 BY_LOGIN = {"load": {"stitching": [{"key": "user_id"}]}}
 
 
@@ -162,6 +163,94 @@ def test_an_id_is_blanked_as_a_key_a_number_and_in_a_list(project, cli, kind):
         # The second time, the store has only the ids' hashes to go by.
         cli("withdraw", file, "--yes")
         cli("run", file)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"https://shop.test/login?next={quote(f'/u/{ANN}?mail={quote(MAIL)}', safe='')}",
+        f"Thanks to {ANN}.\n{MAIL.upper()}",
+        f"a|{ANN}~b",
+        f"cart_{DEVICE} /avatars/{DEVICE.upper()}.png",
+        f"_ga=GA1.2.{COOKIE}",
+        "for zoë-0017",
+    ],
+)
+def test_what_forget_blanks_does_not_come_back_when_the_file_is_read_again(project, cli, text):
+    own = [hit(client, ids__user_id=ANN, ids__email=MAIL) for client in (DEVICE, COOKIE, "zoë-0017")]
+    file = project.deliver(*own, hit("b", note=text))
+    project.run()
+    cli("forget", "--id", f"user_id={ANN}", "--yes")
+    blanked = rows(project, "hits", "properties.note")
+    assert blanked != [text]
+    cli("withdraw", file, "--yes")
+    cli("run", file)
+    assert rows(project, "hits", "properties.note") == blanked
+
+
+@pytest.mark.parametrize("words", [("--client", "client_id"), ("--id", "user_id=ids.user_id")])
+def test_an_id_that_is_spelled_like_a_column_leaves_that_column(project, cli, words):
+    pl.DataFrame([hit("b", ids__user_id="bob")]).write_csv(project.folder / "inbox" / "hits.csv")
+    project.run()
+    assert cli("forget", *words, "--yes").code == 0
+    assert rows(project, "hits", "client_id", "ids.user_id") == [("b", "bob")]
+
+
+def test_an_email_address_is_one_person_in_any_case(project, cli):
+    project.run(hit("a", ids__email=MAIL), hit("a"), hit("c", ids__email=MAIL.title()), hit("b"))
+    assert "3 hits" in cli("person", "--id", f"email={MAIL.upper()}").out
+    cli("forget", "--id", f"email={MAIL.upper()}", "--yes")
+    project.run(hit("d", ids__email=MAIL.capitalize()))
+    assert rows(project, "hits", "client_id") == ["b"]
+
+
+def test_another_login_at_the_instant_of_an_anonymous_hit_stays(project, cli):
+    renewal = hit("kiosk", ids__user_id="bob", is_passive=True)
+    project.run(hit("kiosk"), hit("kiosk", time="12:01", ids__user_id=ANN), renewal)
+    assert "erases 2 hits" in cli("forget", "--id", f"user_id={ANN}", "--yes").err
+    assert rows(project, "hits", "ids.user_id") == ["bob"]
+
+
+def test_a_persons_login_that_became_a_shared_client_is_replaced_there(project, cli):
+    project.run(hit(ANN, ids__user_id=ANN), hit(ANN, time="15:00"), hit(ANN, 2, ids__user_id="bob"))
+    cli("forget", "--id", f"user_id={ANN}", "--yes")
+    assert (len(rows(project, "hits", "client_id")), traces(project, ANN)) == (2, [])
+
+
+def test_a_rejected_row_that_names_someone_else_is_neither_exported_nor_erased(project, cli):
+    lines = [
+        f'{{"ids.user_id": "bob", "tstamp": "never", "friend": "{ANN}"}}',
+        '{"client_id": "b", "quantity": 42, "tstamp": "2026-',
+        '{"client_id": 42, "quantity": 1, "tstamp": "2026-',
+    ]
+    with project.deliver(hit("42", ids__user_id=ANN)).open("a") as file:
+        file.write("\n".join(lines) + "\n")
+    project.run()
+    cli("person", "--client", "42", "--output", "answer.json")
+    answer = json.loads((project.folder / "answer.json").read_text())
+    assert [row["row_number"] for row in answer["delivered"]] == [1, 4]
+    (project.folder / "answer.json").unlink()
+    cli("forget", "--client", "42", "--yes")
+    assert (rows(project, "rejected", "row_number"), traces(project, ANN)) == ([2, 3], [])
+
+
+def test_derived_rows_are_exported_without_what_others_left_in_them(project, cli):
+    project.configure(load={"stitching": [{"key": "team"}]}, clients={"dimensions": ["properties.employer"]})
+    project.run(
+        hit("phone-of-bob", ids__email="b@x", ids__team="7"),
+        hit("kiosk", ids__email="b@x", employer="firm-of-bob"),
+        hit("kiosk", 2, ids__email=MAIL),
+        hit("a", 2, ids__email=MAIL, ids__team="7"),
+    )
+    cli("person", "--id", f"email={MAIL}", "--output", "answer.json")
+    text = (project.folder / "answer.json").read_text()
+    assert (len(json.loads(text)["tables"]["sessions"]), "of-bob" in text) == (2, False)
+
+
+def test_an_alias_is_no_key_to_name_a_person_by(project, cli):
+    segment(project, {"type": "alias", "anonymousId": "d", "previousId": "old", "userId": "new"})
+    refusal = cli("forget", "--id", "previous_id=old", "--yes")
+    assert (refusal.code, "user_id" in refusal.err) == (2, True)
 
 
 def draw_world(rng):

@@ -36,7 +36,16 @@ def derived_rows(store: Store, person: Person) -> dict[str, pl.DataFrame]:
                 shared = rows.filter(~is_own).join(sessions.lazy(), on=["session_id", "hits"], how="semi")
                 own = pl.concat([own, shared])
             found[table.name] = own.collect()
-    return found
+    return {name: _without_others(store, person, name, rows) for name, rows in found.items()}
+
+
+def _without_others(store: Store, person: Person, table: str, rows: pl.DataFrame) -> pl.DataFrame:
+    """Blanks what others have left in the person's rows: a profile's name, and a shared client's dimensions."""
+    if "profile_id" in rows:
+        is_known = pl.col("profile_id").is_in([*person.clients, *person.shared_clients])
+        rows = rows.with_columns(pl.when(is_known).then("profile_id"))
+    held = [name for name in store.config.dimensions if name in rows and table == "sessions"]
+    return rows.with_columns(pl.when(pl.col("client_id").is_in(person.clients)).then(name) for name in held)
 
 
 def export(store: Store, person: Person, tables: dict[str, pl.DataFrame]) -> dict[str, Any]:

@@ -62,7 +62,9 @@ def parse_id(text: str) -> Id:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise UsageError("--id takes KEY=VALUE, such as user_id=42.")
-    return slug(key.removeprefix("ids.")), value
+    if (key := slug(key.removeprefix("ids."))) == "previous_id":
+        raise UsageError("An alias is a user or a client. Name it with --id user_id=VALUE or --client ID.")
+    return key, value
 
 
 def find_person(

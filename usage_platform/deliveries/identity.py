@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from usage_platform.core.errors import UsageError
-from usage_platform.deliveries.mentions import is_telling
+from usage_platform.core.hit import with_fields
+from usage_platform.deliveries.mentions import folded, is_telling
 
-USER_ID = "user_id"
+USER_ID, EMAIL = "user_id", "email"
 # Keys whose values are people's. Any other may be a device's or a team's.
-PERSONAL_KEYS = (USER_ID, "email")
+PERSONAL_KEYS = (USER_ID, EMAIL)
 
 Id = tuple[str, str]
 # A client, and the ids that stood together on one of its hits.
@@ -40,6 +41,9 @@ class IdentitySearch:
 
     def __init__(self, links: pl.DataFrame, limits: Mapping[str, int]) -> None:
         self._keys, self._limits = list(limits), limits
+        links = with_fields(links, [EMAIL])
+        self._spellings = links.select(EMAIL, folded=folded(pl.col(EMAIL))).unique()
+        links = links.with_columns(folded(pl.col(EMAIL)))
         pairs = links.select("previous_id", USER_ID).drop_nulls().unique()
         is_login = pl.col("previous_id").is_in(links[USER_ID].drop_nulls().implode())
         self._aliases: dict[str, set[str]] = defaultdict(set)
@@ -56,7 +60,7 @@ class IdentitySearch:
 
     def find(self, clients: Collection[str], ids: Iterable[Id]) -> Identity:
         for key, value in ids:
-            self._add(key, [value])
+            self._add(key, [pl.select(folded(pl.lit(value))).item() if key == EMAIL else value])
         while self._widen(clients):
             pass
         logins = {client: self._logins(links) for client, links in self._clients(clients).items()}
@@ -67,9 +71,17 @@ class IdentitySearch:
                     f"The client {client} has {len(logins[client])} logins, which may be as many people. "
                     f"Name one with --id {min(logins[client])[0]}=VALUE, or give --everyone for all its hits."
                 )
-        own_ids = sorted((key, value) for key, values in self._own.items() for value in values)
+        own_ids = self._as_spelled({(key, value) for key, values in self._own.items() for value in values})
         shared -= set(clients)
-        return Identity(sorted({*logins, *clients} - shared), own_ids, sorted(shared), sorted(self._shared))
+        own_clients = sorted({*logins, *clients} - shared)
+        return Identity(own_clients, own_ids, sorted(shared), self._as_spelled(self._shared))
+
+    def _as_spelled(self, ids: set[Id]) -> list[Id]:
+        """The ids, and each email address in every case that a hit has it in."""
+        spellings = self._spellings.filter(
+            pl.col("folded").is_in([each for key, each in ids if key == EMAIL])
+        )
+        return sorted({*ids, *((EMAIL, each) for each in spellings[EMAIL])})
 
     def _widen(self, clients: Collection[str]) -> bool:
         """Decides on some more ids, and returns whether there were any. Higher keys come first."""
@@ -99,7 +111,7 @@ class IdentitySearch:
             if not self._are_one_person(key, beside):
                 raise UsageError(
                     f"That id stands beside {len(beside)} values of {key}, which may be as many people. "
-                    f"Name the person with --id {key}=VALUE as well."
+                    f"Name the person with --id {key}=VALUE instead."
                 )
             return self._add(key, beside)
         found = self._values(key, on_clients)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -15,8 +15,17 @@ from usage_platform.sources.values.series import as_text, plain
 _LEAST_DIGITS, _LEAST_LETTERS, _LEAST_MIXED = 8, 10, 5
 # So long an id is no chance part of a longer word, and no other id differs from it only in case.
 _LONG = 16
-_WORDS = (r"[\w.@%+|~-]+", r"[^\s,;\"'{}\[\]\\<>]+")
-_ESCAPE_BEFORE = r"(?<=%[0-9A-Fa-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9A-Fa-f]{4})"
+_ESCAPE = r"\\u[0-9A-Fa-f]{4}"
+_WORDS = (rf"(?:[\w.@%+|~-]|{_ESCAPE})+", r"[^\s,;\"'{}\[\]\\<>]+")
+# What `Mentions` finds within such a word: a shorter one, a long id, a UUID, and Google's client id.
+_WITHIN_WORDS = (
+    r"\w[\w.@+-]*\w",
+    rf"[\w-]{{{_LONG},}}",
+    rf"[^\W_]{{{_LONG},}}",
+    r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    r"[0-9]{5,}\.[0-9]{10}\b",
+)
+_ESCAPE_BEFORE = rf"(?<=%[0-9A-Fa-f]{{2}})|(?<=%25[0-9A-Fa-f]{{2}})|(?<=\\[nrt])|(?<={_ESCAPE})"
 
 
 def is_telling(value: str) -> bool:
@@ -26,21 +35,37 @@ def is_telling(value: str) -> bool:
     )
 
 
+def folded(email: pl.Expr) -> pl.Expr:
+    """An email address in lower case, since people type it in any. A hash of one stays as it is."""
+    return pl.when(email.str.contains("@", literal=True)).then(email.str.to_lowercase()).otherwise(email)
+
+
 def words_in(rows: pl.DataFrame, *, only_telling: bool) -> Iterator[str]:
     """Every distinct cell, name and word that could be an id, for when only the ids' hashes are known."""
+
+    def distinct(*words: pl.Series) -> pl.Series:
+        found = pl.concat(words)
+        return found.filter(found.str.len_bytes() >= _LEAST_MIXED * only_telling).unique()
+
     for texts in (pl.Series([repr(rows.schema), *rows.columns]), *_texts(rows, has_numbers=True)):
         cells = texts.drop_nulls().unique()
-        mixed = cells.filter(cells.str.contains(r"[^\w@-]"))
-        found = pl.concat(
-            [
-                cells.filter(cells.str.len_bytes() < 256),
-                *(mixed.str.extract_all(word).explode() for word in _WORDS),
-            ]
-        )
-        for word in found.filter(found.str.len_bytes() >= _LEAST_MIXED * only_telling).unique().to_list():
-            yield word
-            if "%" in word or "@" in word:
-                yield from {decoded := unquote(word).rstrip("."), decoded.lower()}
+        mixed = cells.filter(cells.str.contains(r"[^\w@-]")).str.replace_all(r"\\[nrt]", " ")
+        words = distinct(cells.filter(cells.str.len_bytes() < 256), *_extracted(mixed, _WORDS))
+        encoded = words.filter(words.str.contains(f"%|{_ESCAPE}"))
+        words = pl.concat([words, pl.Series([*map(_decoded, encoded)], dtype=pl.String)])
+        words = distinct(words, *_extracted(words.filter(words.str.contains(r"[\W_]")), _WITHIN_WORDS))
+        caseless = words.filter(words.str.contains("@") | (words.str.len_chars() >= _LONG))
+        yield from distinct(words, caseless.str.to_lowercase()).to_list()
+
+
+def _extracted(texts: pl.Series, patterns: Iterable[str]) -> Iterator[pl.Series]:
+    return (texts.str.extract_all(pattern).explode().drop_nulls() for pattern in patterns)
+
+
+def _decoded(word: str) -> str:
+    """Without JSON's escapes, and without percent-encoding, which a URL within a URL has twice."""
+    plain = re.sub(_ESCAPE, lambda escape: chr(int(escape[0][2:], 16)), word)
+    return unquote(unquote(plain.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
 
 
 class Mentions:

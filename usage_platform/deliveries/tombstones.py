@@ -2,25 +2,29 @@
 
 import hashlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import polars as pl
 
-from usage_platform.core.hit import is_placeholder, with_fields
-from usage_platform.deliveries.mentions import Mentions, is_telling, words_in
+from usage_platform.core.hit import FIELDS, is_placeholder, with_fields
+from usage_platform.deliveries.mentions import Mentions, folded, is_telling, words_in
+from usage_platform.sources import explain
 from usage_platform.sources.reading import ROW
 from usage_platform.store.manifest import Manifest
 from usage_platform.store.pieces import Piece
 
-USER_ID, PREVIOUS_ID = "ids.user_id", "ids.previous_id"
+USER_ID, PREVIOUS_ID, EMAIL = "ids.user_id", "ids.previous_id", "ids.email"
 # Tombstones beside those of a hit's ids: a client that others use too, one of the person's anonymous hits on
 # it, and the address of an access log's visitor, by which a broken line is known.
 SHARED_CLIENT, INSTANT, ADDRESS = "shared_client", "instant", "address"
 INSTANT_OF_HIT = pl.concat_str("client_id", pl.col("tstamp").to_physical(), separator="@")
 # Text that only happens to equal an id is left alone where blanking it would change one of these.
 _GUARDED = ("tstamp", "revenue", "active_seconds", "client_id", USER_ID)
+_NUMBER_MEMBER = re.compile(r'"([^"]*)"\s*:\s*"?-?[0-9.]+"?(?=\s*[,}])')
+_KEY_OF_AN_ID = re.compile(r"(?i)id|user|client")
 
 
 def tombstone(state: Manifest, field: str, value: str) -> str:
@@ -35,12 +39,12 @@ class Verdict:
     is_erased: pl.Series
     # Other people's rows that held a forgotten id, without it.
     blanked: pl.DataFrame
-    mentions: Mentions
-    has_id_as_name: bool
+    # The ids that stand in the names of columns.
+    names: Mentions | None
 
     @property
     def changes_rows(self) -> bool:
-        return self.is_erased.any() or self.blanked.height > 0 or self.has_id_as_name
+        return self.is_erased.any() or self.blanked.height > 0 or self.names is not None
 
     def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
         """What is left of the piece's numbered rows, in their order."""
@@ -49,7 +53,7 @@ class Verdict:
             order = rows[ROW].replace_strict(self.blanked[ROW], places, default=pl.int_range(pl.len()))
             rows = pl.concat([rows, self.blanked])[order]
         rows = rows.filter(~self.is_erased)
-        return self.mentions.blank_names(rows) if self.has_id_as_name else rows
+        return self.names.blank_names(rows) if self.names else rows
 
 
 class Tombstones:
@@ -70,42 +74,66 @@ class Tombstones:
         hits = with_fields(piece.hits(self._state.key, rows), [*self._fields, USER_ID, PREVIOUS_ID])
         is_erased = self.are_forgotten(hits)
         if is_undated:
-            # A row that names no client is anyone's, and an id may stand anywhere in it.
-            is_ownerless = hits["client_id"].is_null()
-            words = words_in(rows.filter(is_ownerless), only_telling=False)
-            found = self._among(words, self._ids | self._digests[ADDRESS])
-            is_erased |= is_ownerless & Mentions(found).in_rows(rows)
-        others = rows.filter(~is_erased)
-        mentions = Mentions(
-            [*filter(is_telling, self._among(words_in(others, only_telling=True), self._ids))]
-        )
+            is_erased |= self._are_broken_and_theirs(piece, rows, hits)
+        words = words_in(rows.filter(~is_erased), only_telling=True)
+        values = [*filter(is_telling, self._among(words, self._ids))]
+        mentions = Mentions(values)
         is_mentioned = mentions.in_rows(rows) & ~is_erased
         blanked = self._blank(piece, rows.filter(is_mentioned), hits.filter(is_mentioned), mentions)
-        return Verdict(is_erased, blanked, mentions, mentions.in_text(repr(rows.schema)))
+        names = [value for value in values if self._is_spare_name(value, piece, rows, hits)]
+        return Verdict(is_erased, blanked, Mentions(names) if names else None)
 
     def are_forgotten(self, hits: pl.DataFrame) -> pl.Series:
         """Whether each hit is a forgotten person's."""
         hits = with_fields(hits, [*self._fields, USER_ID, PREVIOUS_ID])
         is_theirs = self._has(hits[USER_ID], self._digests[USER_ID])
         is_theirs |= self._has(hits[PREVIOUS_ID], self._digests[USER_ID])
-        for field in set(self._fields) - {USER_ID}:
-            if (has_id := self._has(hits[field], self._digests[field])).any():
-                has_login = hits.select(~is_placeholder(pl.col(USER_ID))).to_series()
-                yields = self._has(hits[field].set(~has_id, None), self._yielding[field]) & has_login
+        columns = [hits[field] for field in self._fields if field != USER_ID]
+        columns += [hits.select(folded(pl.col(EMAIL))).to_series()] if EMAIL in self._fields else []
+        for values in columns:
+            if (has_id := self._has(values, self._digests[values.name])).any():
+                yields = self._has(values.set(~has_id, None), self._yielding[values.name]) & _have_login(hits)
                 is_theirs |= has_id & ~yields
         on_shared = self._has(hits["client_id"], self._digests[SHARED_CLIENT]).arg_true()
+        on_shared = on_shared.filter(~_have_login(hits.select(USER_ID)[on_shared]))
         instants = hits.select("client_id", "tstamp")[on_shared].select(INSTANT_OF_HIT).to_series()
         is_erased = [_digest(each or "", self._state.key) in self._digests[INSTANT] for each in instants]
         return is_theirs.rechunk().scatter(on_shared.filter(pl.Series(is_erased, dtype=pl.Boolean)), True)
+
+    def _are_broken_and_theirs(self, piece: Piece, rows: pl.DataFrame, hits: pl.DataFrame) -> pl.Series:
+        """A row that names nobody is anyone's, and an id may stand anywhere in it but for a count or price."""
+        is_ownerless = hits["client_id"].is_null() & ~_have_login(hits)
+        words = words_in(rows.filter(is_ownerless), only_telling=False)
+        mentions = Mentions(self._among(words, self._ids | self._digests[ADDRESS]))
+        found = is_ownerless & mentions.in_rows(rows)
+        mapped = " ".join(theirs for ours, theirs in piece.reading["columns"].items() if "id" in ours).lower()
+
+        def unless_a_measure(member: re.Match[str]) -> str:
+            is_id = _KEY_OF_AN_ID.search(member[1]) or member[1].lower() in mapped
+            return member[0] if is_id or re.search(r"[0-9]{8}", member[0]) else member[1]
+
+        texts = explain(rows.filter(found), piece.reading)["text"] if found.any() else ()
+        is_chance = [
+            mentions.in_text(text) and not mentions.in_text(_NUMBER_MEMBER.sub(unless_a_measure, text))
+            for text in texts
+        ]
+        return found.rechunk().scatter(found.arg_true().filter(pl.Series(is_chance, dtype=pl.Boolean)), False)
+
+    def _is_spare_name(self, value: str, piece: Piece, rows: pl.DataFrame, hits: pl.DataFrame) -> bool:
+        """Whether an id stands in the name of a column, and no field of the hits is read by that name."""
+        if not (mentions := Mentions([value])).in_text(repr(rows.schema)):
+            return False
+        fields = sorted({*FIELDS, USER_ID, *self._fields})
+        after = with_fields(piece.hits(self._state.key, mentions.blank_names(rows)), fields)
+        return after.select(fields).equals(hits.select(fields))
 
     def _blank(
         self, piece: Piece, rows: pl.DataFrame, hits: pl.DataFrame, mentions: Mentions
     ) -> pl.DataFrame:
         """Those of the rows that stay the same hits without the ids."""
         kept = [rows.clear()]
-        # Someone who logs in on a forgotten client needs a client.
-        is_inherited = self._has(hits["client_id"], self._digests["client_id"])
-        clients = hits["client_id"].set(~is_inherited, None)
+        # Someone who uses a client that a forgotten id names still needs a client.
+        clients = hits["client_id"].set(~self._has(hits["client_id"], self._ids), None)
         for client in clients.unique():
             stand_ins = {client: f"forgotten-{self._state.pseudonym(client)}"} if client else {}
             chosen = clients.eq_missing(client)
@@ -132,6 +160,10 @@ class Tombstones:
             if _digest(value, key) in digests
             or ("\\" in value and _digest(_unescaped(value), key) in digests)
         ]
+
+
+def _have_login(hits: pl.DataFrame) -> pl.Series:
+    return hits.select(~is_placeholder(pl.col(USER_ID))).to_series()
 
 
 def _by_field(tombstones: Iterable[str]) -> dict[str, set[str]]:
