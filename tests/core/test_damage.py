@@ -132,6 +132,50 @@ def test_rows_that_are_held_nowhere_are_named_and_counted(project, cli):
     assert len(list(project.folder.glob("warehouse/damaged/*"))) == 1
 
 
+def test_lost_files_that_a_backup_brings_back_are_taken_and_not_deleted(project, cli, tmp_path):
+    clean = Project(tmp_path / "clean")
+    for each in (project, clean):
+        each.configure(task={"end_date": str(day(2))})
+        each.run(hit("a"), hit(ADA), hit("b", 2), hit(ADA, 2))
+    remove_inputs(project)
+    backup = {file: file.read_bytes() for file in (part(project, day(1)), part(project, day(2)))}
+    for file in backup:
+        file.unlink()
+    assert "Lost: 2 of the rows" in cli("verify", "--repair").out
+    cli("forget", "--client", ADA, "--yes")
+    for file, content in backup.items():
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(content)
+        assert (cli("run").code, file.exists()) == (1, True)
+        assert "Restored 1 of the rows" in cli("verify", "--repair").out
+    forgetting.forget(clean.store, forgetting.find_person(clean.store, [ADA], []), print)
+    clean.run()
+    assert (ledger_of(project), cli("verify").code, traces(project, ADA)) == (ledger_of(clean), 0, [])
+    assert "(recovered)" not in cli("status", "--deliveries").out
+
+
+def test_a_copy_that_holds_only_some_of_the_lost_rows_is_taken_too(project, cli):
+    project.configure(task={"end_date": str(day(2))})
+    project.run(hit("a"), hit("b", 2), hit(ADA, 2))
+    remove_inputs(project)
+    state = project.folder / "warehouse" / "state.json"
+    copy = state.read_bytes()
+    cli("forget", "--client", ADA, "--yes")
+    state.write_bytes(copy)
+    (state.parent / "archive" / "manifest.json").unlink()
+    cli("verify", "--repair")
+    project.configure()
+    project.run()
+    assert (rows(project, "hits", "client_id"), cli("verify").code) == (["a", "b"], 0)
+
+
+def test_a_store_with_no_delivery_left_gets_its_manifest_back(project, cli):
+    project.run(hit("a"))
+    cli("withdraw", "001.ndjson", "--yes")
+    (project.folder / "warehouse" / "archive" / "manifest.json").unlink()
+    assert [cli("verify", *words).code for words in ([], ["--repair"], [])] == [1, 0, 0]
+
+
 def test_equal_hits_of_two_lost_files_still_count_once(project, cli):
     project.deliver(hit("a"), hit("b"))
     project.run(hit("a"), hit("c"))

@@ -40,7 +40,7 @@ def derived_rows(store: Store, person: Person) -> dict[str, pl.DataFrame]:
 
 
 def _without_others(store: Store, person: Person, table: str, rows: pl.DataFrame) -> pl.DataFrame:
-    """Blanks what others have left in the person's rows: a profile's name, and a shared client's dimensions."""
+    """Blanks what others have left in the person's rows: a profile's name, a shared client's dimensions."""
     if "profile_id" in rows:
         is_known = pl.col("profile_id").is_in([*person.clients, *person.shared_clients])
         rows = rows.with_columns(pl.when(is_known).then("profile_id"))

@@ -1,7 +1,7 @@
 """Recovers lost archive rows from `hits`, `trash` and `rejected`, which may hold their last copy."""
 
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from datetime import UTC, date, datetime
 
@@ -23,36 +23,50 @@ from usage_platform.tables.hit_filter import DUPLICATE
 _NO_FILE = "recovered"
 
 
-def recover(store: Store, state: State, lost: Mapping[str, Sequence[str]], orphans: Iterable[date]) -> None:
-    """Takes the `lost` parts out of their deliveries, and archives what the tables hold of them.
+def take_out(delivery: Delivery, names: Iterable[str]) -> dict[str, int]:
+    """Counts parts of a delivery as lost, and returns how many rows each had."""
+    parts = {name: delivery.parts.pop(name) for name in names}
+    delivery.is_incomplete = True
+    delivery.lost += sum(part.rows for part in parts.values())
+    delivery.lost_files = [
+        *delivery.lost_files,
+        *(f"{part.folder}/{name}.parquet" for name, part in parts.items()),
+    ]
+    return {name: part.rows for name, part in parts.items()}
 
-    `orphans` are days whose tables no delivery accounts for. What is found nowhere is counted as lost.
+
+def recover(
+    store: Store, state: State, lost: Mapping[str, Mapping[str, int]], orphans: Iterable[date]
+) -> None:
+    """Archives what the tables hold of the rows that deliveries have `lost`, which are counted by part.
+
+    `orphans` are days whose tables no delivery accounts for.
     """
     owners: dict[str, dict[str, int]] = {str(day): {} for day in orphans}
-    for key, names in lost.items():
-        delivery = state.deliveries[key]
-        delivery.is_incomplete = True
-        for name in names:
-            rows = delivery.parts.pop(name).rows
+    for key, parts in lost.items():
+        for name, rows in parts.items():
             owners.setdefault(name, {})[key] = rows
-            delivery.lost += rows
     for name in sorted(owners.keys() - {UNDATED}):
         for file in _as_files(_only_in_tables(store, state, date.fromisoformat(name))):
-            _archive(store, state, name, file, list(owners[name]))
+            _archive(store, state, name, file, owners[name])
     rejected = _only_in_rejected(store, state)
     for key in lost:
         is_theirs = pl.col("file").is_in(file_names(state.deliveries[key]))
         if rows := min(state.deliveries[key].lost, rejected.filter(is_theirs).height):
             found = rejected.filter(is_theirs).head(rows)
             rejected = rejected.join(found, on=["file", ROW], how="anti")
-            _archive(store, state, UNDATED, found.drop("file"), [key])
+            _archive(store, state, UNDATED, found.drop("file"), {key: rows})
 
 
-def drop_recovered(store: Store, state: State, key: str, restored: Collection[str]) -> None:
-    """Deletes the recovered rows that a delivery holds again, now that its file has been read."""
+def drop_recovered(
+    store: Store, state: State, key: str, restored: Collection[str], parts: Collection[str] = ()
+) -> None:
+    """Deletes the recovered rows that a delivery holds again: all, or those of some `parts`."""
     delivery = state.deliveries[key]
     for other, recovered in list(state.deliveries.items()):
-        if set(recovered.recovered_for).isdisjoint(restored):
+        if set(recovered.recovered_for).isdisjoint(restored) or (
+            parts and recovered.parts.keys().isdisjoint(parts)
+        ):
             continue
         recovered.recovered_for = [each for each in recovered.recovered_for if each not in restored]
         for name in recovered.parts.keys() & delivery.parts.keys() if recovered.recovered_for else ():
@@ -127,9 +141,12 @@ def _only_in_rejected(store: Store, state: State) -> pl.DataFrame:
     return rows.rename({"row_number": ROW, "text": MALFORMED, "reason": FAULT})
 
 
-def _archive(store: Store, state: State, part: str, rows: pl.DataFrame, owners: list[str]) -> None:
-    """Adds a delivery of recovered rows. Those of one file keep its name, and are among its versions."""
-    key, first = secrets.token_hex(12), state.deliveries[owners[0]] if owners else None
+def _archive(store: Store, state: State, part: str, rows: pl.DataFrame, owners: dict[str, int]) -> None:
+    """Adds a delivery of recovered rows. Those of one file keep its name, and are among its versions.
+
+    `owners` says how many rows each delivery misses there, and is counted down.
+    """
+    key, first = secrets.token_hex(12), next((state.deliveries[each] for each in owners), None)
     only = first if first and len(owners) == 1 and not first.files else None
     reading = Reading(
         "native", {}, None, day_timezone=state.timezone or store.config.timezone, version=VERSION
@@ -142,14 +159,15 @@ def _archive(store: Store, state: State, part: str, rows: pl.DataFrame, owners: 
         received=first.received if first else datetime.now(UTC),
         reading=asdict(reading),
         parts=write_parts(store, key, {part: [rows]}),
-        lineage=state.lineage_of(owners[0]) if only else None,
-        recovered_for=owners or [_NO_FILE],
+        lineage=state.lineage_of(min(owners)) if only else None,
+        recovered_for=list(owners) or [_NO_FILE],
     )
     erase(store, state, key, delivery)
     # Forgotten rows in an older copy of a table were counted when they were first erased.
     delivery.erased, found = 0, delivery.archived
-    for owner in (state.deliveries[each] for each in owners):
-        share = min(found, owner.lost)
-        owner.lost, found = owner.lost - share, found - share
+    for each, missed in owners.items():
+        share = min(found, missed, state.deliveries[each].lost)
+        state.deliveries[each].lost -= share
+        owners[each], found = missed - share, found - share
     state.deliveries[key] = delivery
     state.timezone = reading.day_timezone

@@ -1,6 +1,6 @@
 """`verify --repair`: makes the state fit the archive, and the archive hold every row held anywhere."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ from usage_platform.deliveries.erasure import finish_erasure
 from usage_platform.deliveries.expired_repair import infer_expiry, take_as_found
 from usage_platform.deliveries.expiry import drop_expired_rows, finish_expiry
 from usage_platform.deliveries.intake import Intake
-from usage_platform.deliveries.recovery import recover
+from usage_platform.deliveries.recovery import drop_recovered, recover, take_out
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.rewriting import write_rows
 from usage_platform.deliveries.verification import (
@@ -46,7 +46,7 @@ def repair(store: Store, notify: Callable[[str], None]) -> list[str]:
         doubtful = {*orphans, *(state.days if store.config.store.keep_raw else ())}
         state.unrecorded |= orphans
         if (
-            not state.deliveries
+            not (state.deliveries or state.revision)
             and not orphans
             and not store.archive.take_inventory(state).unknown
             and not done
@@ -112,28 +112,39 @@ def _best_state(store: Store) -> tuple[State, list[str]]:
 
 def _mend_archive(store: Store, state: State, orphans: Sequence[date]) -> Iterator[str]:
     inventory, lost = store.archive.take_inventory(state), unreadable_parts(store, state)
-    damaged = {
-        f"{state.deliveries[key].parts[part].folder}/{part}.parquet"
-        for key, parts in lost.items()
-        for part in parts
-    }
     names = {state.deliveries[key].name for key in lost}
     # The best copies first: the delivered files, then other files of the archive, then the tables.
     intake, before = Intake(store, state), dict(state.deliveries)
     intake.restore(lost)
     yield from (f"Read {name} again." for name in intake.receipt.restored)
-    lost = {key: parts for key, parts in lost.items() if state.deliveries.get(key) is before[key]}
-    for key in lost.keys() & inventory.superseded.keys():
-        if _take_superseded(store, state, key, lost[key], inventory.superseded[key]):
-            del lost[key]
-            yield f"Restored {state.deliveries[key].name} from an older copy in the archive."
-    unreadable = [file for file in inventory.unknown if owner_of(file, state) and not _rows_in(store, file)]
-    yield from _take_unknown(store, state, [file for file in inventory.unknown if file not in unreadable])
-
     known = {key: delivery.lost for key, delivery in state.deliveries.items()}
-    recover(store, state, lost, orphans)
+    missed = {
+        key: take_out(before[key], parts)
+        for key, parts in lost.items()
+        if state.deliveries.get(key) is before[key]
+    }
+    copies = {key: inventory.superseded[key] for key in missed.keys() & inventory.superseded.keys()}
+    unreadable = [file for file in inventory.unknown if owner_of(file, state) and not _rows_in(store, file)]
+    for file in (file for file in inventory.unknown if file not in unreadable):
+        if not (owner := owner_of(file, state)):
+            raise StoreError(
+                f"{store.archive.folder / file} is no file of the archive. Move it out of there."
+            )
+        if owner not in before or state.deliveries.get(owner) is before[owner]:
+            copies.setdefault(owner, []).append(file)
+    damaged = [file for key in missed for file in before[key].lost_files if file not in copies.get(key, ())]
+    for key, files in copies.items():
+        if key not in before:
+            yield _take_unknown(store, state, key, files)
+        elif rows := _take_copies(store, state, key, files):
+            names.add(before[key].name)
+            yield f"Restored {rows:,} of the rows of {before[key].name} from other files in the archive."
+
+    missed = {key: parts for key, parts in missed.items() if state.deliveries[key].is_incomplete}
+    before = dict(state.deliveries)
+    recover(store, state, missed, orphans)
     recovered: Counter[str] = Counter()
-    for key in state.deliveries.keys() - known.keys():
+    for key in state.deliveries.keys() - before.keys():
         recovered[state.deliveries[key].name] += state.deliveries[key].archived
     yield from (
         f"Recovered {rows:,} of the rows of {name} from the tables."
@@ -142,54 +153,54 @@ def _mend_archive(store: Store, state: State, orphans: Sequence[date]) -> Iterat
     for key, delivery in state.deliveries.items():
         if delivery.lost > known.get(key, 0):
             yield (
-                f"Lost: {delivery.lost - known[key]:,} of the rows of {delivery.name}, which are held "
+                f"Lost: {delivery.lost - known.get(key, 0):,} of the rows of {delivery.name}, which are held "
                 "nowhere. If you have that file, `usage-platform run FILE` brings them back."
             )
     versions.apply_all(store, state, names)
-    gone = {
-        file
-        for key, parts in lost.items()
-        if state.deliveries[key].lost > known[key]
-        for file in damaged
-        if owner_of(file, state) == key
-    }
-    yield from _set_aside(store, sorted({*gone, *unreadable}))
+    yield from _set_aside(store, sorted({*damaged, *unreadable}))
 
 
-def _take_superseded(store: Store, state: State, key: str, lost: Sequence[str], files: Sequence[str]) -> bool:
-    """Completes a delivery from files that it had before it was rewritten, if they hold all that it lacks."""
+def _take_copies(store: Store, state: State, key: str, files: Sequence[str]) -> int:
+    """Adds to a delivery the rows that it lacks and these files of it hold. Returns their number."""
     delivery = state.deliveries[key]
-    sound = [f"{part.folder}/{name}.parquet" for name, part in delivery.parts.items() if name not in lost]
+    back = [Path(file).stem for file in files if file in delivery.lost_files]
+    delivery.lost_files = [file for file in delivery.lost_files if file not in files]
+    sound = [f"{part.folder}/{name}.parquet" for name, part in delivery.parts.items()]
     with scratch_folder(store.root) as scratch:
-        if _merge(store, delivery, [*sound, *files], scratch / "rows.parquet") < delivery.archived:
-            return False
+        if _merge(store, delivery, [*sound, *files], scratch / "rows.parquet") <= delivery.archived:
+            return 0
         anew = split_again(store, state, key, delivery.source, [str(scratch / "rows.parquet")])
-    if anew.archived < delivery.archived:
-        return False
-    state.deliveries[key] = anew.model_copy(update={"erased": delivery.erased})
+    state.deliveries[key] = anew
     state.mark_stale(min(anew.days, default=date.max))
-    return True
+    before = dict(state.deliveries)
+    held = sum(each.archived for each in before.values())
+    if back:
+        drop_recovered(store, state, key, [key], back if anew.lost_files else ())
+    dropped = held - sum(each.archived for each in state.deliveries.values())
+    gained = anew.archived - delivery.archived
+    anew.lost = max(0, delivery.lost - gained + dropped)
+    # Forgotten rows in these files were counted when they were first erased, unless they were lost by then.
+    anew.erased = delivery.erased + sum(
+        before[each].erased for each in before.keys() - state.deliveries.keys()
+    )
+    if not anew.lost_files:
+        anew.erased, anew.lost = anew.erased + anew.lost, 0
+    if not anew.lost and not any(key in each.recovered_for for each in state.deliveries.values()):
+        anew.is_incomplete, anew.lost_files = False, []
+    return gained
 
 
-def _take_unknown(store: Store, state: State, files: Sequence[str]) -> Iterator[str]:
-    """Makes deliveries of the files that nothing describes, and reads them with today's settings."""
-    by_owner = defaultdict(list)
-    for file in files:
-        if not (owner := owner_of(file, state)):
-            raise StoreError(
-                f"{store.archive.folder / file} is no file of the archive. Move it out of there."
-            )
-        by_owner[owner].append(file)
-    for key, own in by_owner.items():
-        name = f"archive/{own[0].partition('/')[0]}"
-        state.deliveries[key] = delivery = Delivery(
-            name=name, source=store.config.sources[0], received=datetime.now(UTC), reading={}, parts={}
-        )
-        with scratch_folder(store.root) as scratch:
-            _merge(store, delivery, own, scratch / "rows.parquet")
-            state.deliveries[key] = _read_by_any_source(store, state, key, str(scratch / "rows.parquet"))
-        state.timezone = store.config.timezone
-        yield f"Took back {name}, with {state.deliveries[key].archived:,} of the rows."
+def _take_unknown(store: Store, state: State, key: str, files: Sequence[str]) -> str:
+    """Makes a delivery of files that nothing describes, and reads them with today's settings."""
+    name = f"archive/{files[0].partition('/')[0]}"
+    state.deliveries[key] = delivery = Delivery(
+        name=name, source=store.config.sources[0], received=datetime.now(UTC), reading={}, parts={}
+    )
+    with scratch_folder(store.root) as scratch:
+        _merge(store, delivery, files, scratch / "rows.parquet")
+        state.deliveries[key] = _read_by_any_source(store, state, key, str(scratch / "rows.parquet"))
+    state.timezone = store.config.timezone
+    return f"Took back {name}, with {state.deliveries[key].archived:,} of the rows."
 
 
 def _read_by_any_source(store: Store, state: State, key: str, file: str) -> Delivery:
@@ -222,7 +233,7 @@ def _rows_in(store: Store, file: str) -> int:
 
 
 def _set_aside(store: Store, files: Sequence[str]) -> Iterator[str]:
-    """Keeps the unreadable files whose rows were not all found, since other tools may still get some out."""
+    """Keeps the unreadable files, since other tools may still get rows or original columns out."""
     for file in files:
         if (source := store.archive.folder / file).exists():
             target = store.archive.damaged_folder / file.replace("/", "-")

@@ -101,7 +101,7 @@ class Tombstones:
         return is_theirs.rechunk().scatter(on_shared.filter(pl.Series(is_erased, dtype=pl.Boolean)), True)
 
     def _are_broken_and_theirs(self, piece: Piece, rows: pl.DataFrame, hits: pl.DataFrame) -> pl.Series:
-        """A row that names nobody is anyone's, and an id may stand anywhere in it but for a count or price."""
+        """Whether each row names nobody and holds an id anywhere. A count or a price is no id."""
         is_ownerless = hits["client_id"].is_null() & ~_have_login(hits)
         words = words_in(rows.filter(is_ownerless), only_telling=False)
         mentions = Mentions(self._among(words, self._ids | self._digests[ADDRESS]))

@@ -125,6 +125,8 @@ class Archive:
             owner = owner_of(file, state)
             if file.endswith(_DRAFT) or f"{file.partition('/')[0]}{_DRAFT}" in sizes:
                 found.drafts.append(file)
+            elif owner in state.deliveries and file in state.deliveries[owner].lost_files:
+                found.unknown.append(file)
             elif owner in state.deliveries or owner in state.withdrawn:
                 found.superseded[owner].append(file)
             elif not file.startswith(MANIFEST) and not file.rpartition("/")[2].startswith("."):

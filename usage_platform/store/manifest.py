@@ -58,6 +58,8 @@ class Delivery(BaseModel):
     lost: int = 0
     # It has lost a part, so its file is read again if it is offered.
     is_incomplete: bool = False
+    # Where those parts lay in the archive. A backup may bring one back, with the last copy of some rows.
+    lost_files: list[str] = []
     # The deliveries whose lost rows these are, as the tables held them.
     recovered_for: list[str] = []
     # The fingerprint of later source settings under which a redo could not read it.
