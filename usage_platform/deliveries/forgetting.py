@@ -12,10 +12,11 @@ from usage_platform.core.hit import flatten, is_placeholder, is_usable_client_id
 from usage_platform.deliveries import tombstones
 from usage_platform.deliveries.corrections import changing, source_for
 from usage_platform.deliveries.erasure import finish_erasure
+from usage_platform.deliveries.expired_people import expired_links
 from usage_platform.deliveries.identity import PERSONAL_KEYS, USER_ID, Id, Identity, IdentitySearch
 from usage_platform.deliveries.search import ArchiveSearch, archived_pieces
 from usage_platform.deliveries.tombstones import Tombstones, Verdict, tombstone
-from usage_platform.pipeline.plan import source_settings
+from usage_platform.pipeline.plan import make_plan, source_settings
 from usage_platform.pipeline.records import days_under_other_settings
 from usage_platform.sources.reading import UNDATED
 from usage_platform.store import Store
@@ -70,7 +71,7 @@ def parse_id(text: str) -> Id:
 def find_person(
     store: Store, clients: Collection[str], ids: Collection[Id], *, everyone: bool = False
 ) -> Person:
-    """Looks in the archive, since waiting and trashed hits are in no profile.
+    """Looks in the archive, since waiting and trashed hits are in no profile, and at the expired days.
 
     With `everyone`, takes the clients whoever used them, and follows no id.
     """
@@ -81,6 +82,7 @@ def find_person(
     _require_todays_columns(config, state, ["client_id", *(f"ids.{key}" for key in keys)])
     fields = dict.fromkeys(["client_id", *(f"ids.{key}" for key in keys), tombstones.PREVIOUS_ID])
     search = ArchiveSearch(store, state, fields)
+    search.links = expired_links(store, state, search.links.columns)
     search.add({*clients, *(value for _, value in ids)})
     _require_known_keys(store, {key for key, _ in ids if not search.links[f"ids.{key}"].count()})
     _require_current_clients(store, state, set(clients) - set(search.links["client_id"]))
@@ -111,6 +113,11 @@ def count_rows(store: Store, person: Person) -> tuple[int, int]:
 def forget(store: Store, person: Person, notify: Callable[[str], None]) -> None:
     """Erases the person from the archive and marks their days stale. A run then clears the tables."""
     with changing(store, notify) as state:
+        if state.expired_days and (undeclared := make_plan(store, state).undeclared):
+            raise UsageError(
+                f"`{undeclared[0]}` is no longer in `tables`, so its expired days cannot be searched. "
+                "Declare it again, or delete it with `usage-platform run --yes`."
+            )
         state.is_erasing, state.erasing = True, person.add_tombstones(state)
         store.commit(state)
         finish_erasure(store, state, person.clean)
@@ -184,6 +191,8 @@ def _anonymous_instants(
                 is_theirs=judge.are_forgotten(hits), has_login=ids.select(has_login).to_series()
             )
         )
+    if not found:
+        return []
     timeout = pl.duration(microseconds=round(store.config.sessions.timeout_minutes * 60e6))
     opens = (pl.col("tstamp").diff() >= timeout) | (pl.col("client_id") != pl.col("client_id").shift())
     is_theirs, is_others = pl.col("is_theirs"), pl.col("has_login") & ~pl.col("is_theirs")
@@ -208,7 +217,7 @@ def _require_todays_columns(config: Config, state: State, fields: Collection[str
     for delivery in state.deliveries.values():
         today = source_for(config, delivery)
         is_outdated = any(today.columns.get(name) != delivery.source.columns.get(name) for name in fields)
-        if is_outdated and delivery.unfit_settings != source_settings(today):
+        if is_outdated and delivery.parts and delivery.unfit_settings != source_settings(today):
             since = min(delivery.days, default="today")
             raise UsageError(
                 f"{delivery.name} was taken in under other source.columns, so its ids could be missed. "
