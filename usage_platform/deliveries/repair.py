@@ -136,12 +136,12 @@ def _mend_archive(store: Store, state: State, orphans: Sequence[date]) -> Iterat
     for key, files in copies.items():
         if key not in before:
             yield _take_unknown(store, state, key, files)
-        elif rows := _take_copies(store, state, key, files):
+        elif key in state.deliveries and (rows := _take_copies(store, state, key, files)):
             names.add(before[key].name)
             yield f"Restored {rows:,} of the rows of {before[key].name} from other files in the archive."
 
-    missed = {key: parts for key, parts in missed.items() if state.deliveries[key].is_incomplete}
     before = dict(state.deliveries)
+    missed = {key: parts for key, parts in missed.items() if key in before and before[key].is_incomplete}
     recover(store, state, missed, orphans)
     recovered: Counter[str] = Counter()
     for key in state.deliveries.keys() - before.keys():
