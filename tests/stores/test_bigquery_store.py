@@ -72,7 +72,8 @@ def test_tables_are_laid_out_and_loaded_as_bigquery_needs(remote, client, wire):
     for load, upload in zip(wire.of("load_table_from_file"), uploads, strict=True):
         target, settings = load.arguments[1], load.options["job_config"]
         assert "$" not in target.table_id
-        assert timedelta(0) < target.expires - datetime.now(UTC) <= timedelta(days=1)
+        if "staging" in target.table_id:
+            assert timedelta(0) < target.expires - datetime.now(UTC) <= timedelta(days=1)
         assert settings.parquet_options.enable_list_inference
         assert [field.name for field in settings.schema] == upload.names
         assert {field.mode for field in settings.schema} == {"NULLABLE"}

@@ -160,6 +160,16 @@ class Dataset:
         """A table that holds a Parquet file's rows. It expires, should this process be killed."""
         table = bigquery.Table(f"{self.id}.{_STAGING}_{secrets.token_hex(8)}", fields_of(columns, {}))
         table.expires, table.labels = datetime.now(UTC) + DAY, {LABEL: _STAGING}
+        self.client.create_table(table, exists_ok=True)
+        try:
+            self.load(file, table, rows)
+            yield table
+        finally:
+            with suppress(GoogleAPICallError):
+                self.client.delete_table(table, not_found_ok=True)
+
+    def load(self, file: Path, table: bigquery.Table, rows: int) -> None:
+        """Fills an empty table from a Parquet file."""
         parquet = ParquetOptions()  # type: ignore[no-untyped-call]
         # Without it, BigQuery stores every list as an empty one.
         parquet.enable_list_inference = True
@@ -170,19 +180,13 @@ class Dataset:
             create_disposition="CREATE_NEVER",
             write_disposition="WRITE_EMPTY",
         )
-        self.client.create_table(table, exists_ok=True)
-        try:
-            with file.open("rb") as stream:
-                job = self.client.load_table_from_file(
-                    stream, table, size=file.stat().st_size, job_config=settings
-                )
-            job.result()
-            if job.output_rows != rows:
-                raise StoreError(f"BigQuery loaded {job.output_rows} of {rows} rows. Nothing was replaced.")
-            yield table
-        finally:
-            with suppress(GoogleAPICallError):
-                self.client.delete_table(table, not_found_ok=True)
+        with file.open("rb") as stream:
+            job = self.client.load_table_from_file(
+                stream, table, size=file.stat().st_size, job_config=settings
+            )
+        job.result()
+        if job.output_rows != rows:
+            raise StoreError(f"BigQuery loaded {job.output_rows} of {rows} rows. Nothing was replaced.")
 
     def _fields(self, name: str, columns: Dtypes) -> list[bigquery.SchemaField]:
         declared = self.catalog[name].columns

@@ -1,28 +1,22 @@
-"""The one row that holds the store's state and the writer's lock, as a lease that expires."""
+"""The one row that holds the writer's lock, as a lease that expires, and a pointer to the store's state."""
 
-import base64
 import secrets
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
-import polars as pl
 from google.api_core.exceptions import Conflict
 from google.cloud import bigquery
 
-from usage_platform.core.errors import DamagedStoreError, StoreError
+from usage_platform.core.errors import StoreError
 from usage_platform.store.bigquery.connection import Parameters, explained, retrying
 from usage_platform.store.bigquery.dataset import LABEL, STATE, Dataset
-from usage_platform.store.bigquery.spans import quoted
-from usage_platform.store.state import State
 
 # Inserts never conflict in BigQuery, so the table and its only row are made in one step.
 _CREATE = f"""CREATE TABLE IF NOT EXISTS {{table}}
-OPTIONS (labels = [('{LABEL}', '{STATE}')], description = 'Build records and the lock. Do not edit.')
+OPTIONS (labels = [('{LABEL}', '{STATE}')], description = 'Lock and state pointer. Do not edit.')
 AS SELECT GENERATE_UUID() AS store_id, '' AS holder, '' AS previous_holder, TIMESTAMP_SECONDS(0) AS expires,
   '' AS state"""
 # Only BigQuery's clock counts.
@@ -31,7 +25,7 @@ _TAKE = f"""UPDATE {{table}}
 SET previous_holder = IF(holder = @holder, previous_holder, holder), holder = @holder, {_EXTEND}
 WHERE holder = @holder OR expires < CURRENT_TIMESTAMP()"""
 _RENEW = f"UPDATE {{table}} SET {_EXTEND} WHERE holder = @holder"
-_SAVE = f"UPDATE {{table}} SET state = (SELECT state FROM {{staging}}), {_EXTEND} WHERE holder = @holder"
+_SAVE = f"UPDATE {{table}} SET state = @pointer, {_EXTEND} WHERE holder = @holder"
 _RELEASE = "UPDATE {table} SET expires = TIMESTAMP_SECONDS(0) WHERE holder = @holder"
 _LONGEST_PAUSE_SECONDS = 15
 
@@ -45,15 +39,6 @@ def read_row(dataset: Dataset) -> dict[str, Any]:
     if len(rows) != 1:
         raise StoreError(f"{dataset.path(STATE)} has {len(rows)} rows, not one. Restore it by time travel.")
     return rows[0]
-
-
-def state_in(row: dict[str, Any], place: str) -> State:
-    if not row.get("state"):
-        return State()
-    try:
-        return State.parse(zlib.decompress(base64.b64decode(row["state"])), place)
-    except (zlib.error, ValueError):
-        raise DamagedStoreError(f"{place} is damaged.") from None
 
 
 class Lease:
@@ -96,13 +81,9 @@ class Lease:
         self._require(_RENEW)
         return self._dataset.connection.run(sql, parameters, job_timeout_ms=self._seconds * 900)
 
-    def save(self, state: State, scratch: Path) -> None:
-        """As a parameter the state would be capped at 10 MB, and its secret would stay in the job history."""
-        packed = base64.b64encode(zlib.compress(state.model_dump_json().encode()))
-        content = pl.DataFrame({"state": [packed.decode()]})
-        content.write_parquet(file := scratch / "state.parquet", statistics=False)
-        with self._dataset.staged(file, content.schema, rows=1) as staging:
-            self._require(_SAVE, staging=quoted(staging))
+    def point_to(self, pointer: str) -> None:
+        """Makes a stored state the current one, unless the lock is lost."""
+        self._require(_SAVE, pointer=pointer)
 
     def _take(self, notify: Callable[[str], None]) -> None:
         pause = 0
@@ -121,17 +102,17 @@ class Lease:
             with suppress(StoreError), explained("renew the lock"):
                 self._update(_RENEW)
 
-    def _require(self, sql: str, **names: str) -> None:
-        if not self._update(sql, **names):
+    def _require(self, sql: str, **values: str) -> None:
+        if not self._update(sql, **values):
             raise StoreError(
                 f"This run's lock on {self._dataset.id} ran out and another run took it, so this one stops. "
                 "The next run repairs what is left. If it happens again, raise store.lease_seconds."
             )
 
-    def _update(self, sql: str, **names: str) -> bool:
-        parameters: Parameters = {"holder": self.holder, "seconds": self._seconds}
+    def _update(self, sql: str, **values: str) -> bool:
+        parameters: Parameters = {"holder": self.holder, "seconds": self._seconds, **values}
         with self._updating:
             started = time.time()
-            job = retrying(self._dataset.connection.run)(sql.format(table=self._table, **names), parameters)
+            job = retrying(self._dataset.connection.run)(sql.format(table=self._table), parameters)
             self._renewed = started if job.num_dml_affected_rows else 0
         return bool(job.num_dml_affected_rows)

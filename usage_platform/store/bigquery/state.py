@@ -1,9 +1,7 @@
-"""The BigQuery store's state and lock, which lie in one row of the dataset."""
+"""The BigQuery store's state and lock, which lie in the dataset."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from upath import UPath
 
@@ -13,13 +11,15 @@ from usage_platform.core.errors import DamagedStoreError, StoreError
 from usage_platform.core.paths import list_files, make_folder
 from usage_platform.store.bigquery.connection import explained, retrying
 from usage_platform.store.bigquery.dataset import STATE, Dataset
-from usage_platform.store.bigquery.lease import Lease, read_row, state_in
+from usage_platform.store.bigquery.lease import Lease, read_row
+from usage_platform.store.bigquery.snapshots import Snapshots
 from usage_platform.store.state import BIGQUERY_MARK, HOW_TO_MOVE, State, StateStore
 
 
 class BigQueryState(StateStore):
     def __init__(self, config: Config, root: UPath, dataset: Dataset) -> None:
         self._config, self._root, self.dataset = config, root, dataset
+        self.snapshots = Snapshots(dataset)
         self._held: Lease | None = None
 
     @contextmanager
@@ -33,7 +33,8 @@ class BigQueryState(StateStore):
                     self._require_folder(reclaim and self._holds_tables(missing))
                     self.dataset.require_lasting_tables()
                     lease.create_row()
-                stack.enter_context(lease.held(notify))
+                with self.snapshots.sweeping():
+                    stack.enter_context(lease.held(notify))
                 self._held = lease
                 stack.callback(setattr, self, "_held", None)
                 self._claim_folder(reclaim and self._holds_tables(missing))
@@ -50,11 +51,14 @@ class BigQueryState(StateStore):
                 # A first run writes the state before it makes the tables.
                 if not (row := read_row(self.dataset)).get("state"):
                     self._require_unused(missing)
-            return state_in(row, self.dataset.path(STATE))
+            return self.snapshots.state_of(row)
 
     def write(self, state: State) -> None:
-        with explained("write the store's state"), tempfile.TemporaryDirectory() as scratch:
-            retrying(self.lease.save)(state, Path(scratch))
+        with explained("write the store's state"):
+            lease = self.lease
+            pointer = retrying(self.snapshots.add)(state)
+            with self.snapshots.sweeping():
+                lease.point_to(pointer)
 
     @property
     def is_locked(self) -> bool:

@@ -18,9 +18,8 @@ from usage_platform.core.hit import flatten, is_open_field
 from usage_platform.sql.views import VIEWS
 from usage_platform.store.bigquery import spans, writing
 from usage_platform.store.bigquery.connection import explained, retrying
-from usage_platform.store.bigquery.dataset import STATE
 from usage_platform.store.bigquery.folder import Mirror, mirrored_days
-from usage_platform.store.bigquery.lease import read_row, state_in
+from usage_platform.store.bigquery.lease import read_row
 from usage_platform.store.bigquery.reading import TableReader
 from usage_platform.store.bigquery.schema import dtypes_of
 from usage_platform.store.bigquery.state import BigQueryState
@@ -184,7 +183,7 @@ class BigQueryTables(TableStore):
         if not missing and row["state"]:
             return
         self.dataset.require_lasting_tables()
-        state = state_in(row, self.dataset.path(STATE))
+        state = self._state.snapshots.state_of(row)
         # Once a deleted table has been made anew, only the state can tell that its days are gone.
         state.mark_stale(min(_days_with_rows(state, missing), default=date.max))
         if "rejected" in missing and state.rejections.fingerprint:
