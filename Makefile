@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test test-slow test-ui test-bigquery lint bench
+.PHONY: install demo test test-slow test-ui test-bigquery test-buckets test-postgres lint bench
 
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,dask]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,dask,s3]'
 	touch $@
 
 demo: $(READY)
@@ -29,6 +29,17 @@ test-ui: $(READY)
 test-bigquery: $(READY)
 	$(BIN)/python -m tests.stores.emulator
 	$(BIN)/pytest -m bigquery
+
+test-buckets: $(READY)
+	$(BIN)/python -m tests.stores.emulator
+	$(BIN)/python -m tests.offline $(BIN)/pytest -m buckets tests/buckets
+
+test-postgres: $(READY)
+	@ls /usr/lib/postgresql/*/bin/initdb > /dev/null 2>&1 || command -v initdb > /dev/null || \
+	if [ "$$(id -u)" = 0 ]; then apt-get update -qq && apt-get install -qq --yes postgresql; \
+	else echo "These tests need PostgreSQL's initdb. On Debian: sudo apt-get install postgresql" >&2; exit 1; fi
+	$(BIN)/python -m tests.stores.emulator
+	$(BIN)/pytest -m postgres tests/postgres
 
 lint: $(READY)
 	$(BIN)/ruff check .

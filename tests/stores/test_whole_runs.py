@@ -5,12 +5,10 @@ import pytest
 import yaml
 from polars.testing import assert_frame_equal
 
-from tests.stores.bucket import stand_in
-from tests.stores.helpers import EVERY_TABLE, STITCHED, ago, assert_same_stores, day, people
-from tests.support import SHARED, hit, needs_shared_data
+from tests.stores.helpers import ago, assert_same_stores, day, people
+from tests.support import SHARED, needs_shared_data
 from usage_platform import runner
 from usage_platform.core.errors import RunError
-from usage_platform.deliveries import forgetting
 
 pytestmark = pytest.mark.bigquery
 
@@ -123,29 +121,3 @@ def test_the_sensor_asks_for_a_run_and_a_backfill_feeds_a_downstream_asset(remot
     assert figures["dagster/table_name"].value == project.path("hits")
     assert figures["bytes written by the run"].value > 0
     assert requests() == []
-
-
-def test_inbox_and_archive_in_a_bucket_serve_any_container(remote, local, wire, monkeypatch):
-    objects, first = stand_in(monkeypatch), ago(9)
-    places = {"source": {"path": "gs://bucket/inbox"}, "store": {"path": "gs://bucket/store"}, **STITCHED}
-    project, clean = remote(**places), local(**STITCHED)
-
-    def upload(*hits):
-        file = clean.deliver(*hits)
-        objects[f"bucket/inbox/{file.name}"] = file.read_bytes()
-
-    upload(*people(first))
-    project.run()
-    upload(hit("cy", first + 1, ids__email="cy@example.com"), hit("cy", first + 4, plan="paid"))
-    fresh = remote(beside=project, engine={"shards": 2}, **places)
-    fresh.run()
-    assert wire.reads() == []
-    for each in (project, clean):
-        each.run()
-        forgetting.forget(each.store, forgetting.find_person(each.store, ["ann-phone"], []), print)
-        each.run()
-    assert_same_stores(project, clean, [name for name in EVERY_TABLE if name != "rejected"])
-    stored = [pl.read_parquet(f"gs://{name}").write_json() for name in objects if name.endswith(".parquet")]
-    assert "cy@" in "".join(stored)
-    assert "ann" not in "".join(stored).replace("channel", "")
-    assert not [name for name in objects if "/staging/" in name]

@@ -80,15 +80,20 @@ def _list_bucket(location: str) -> Listing:
 
     if name in objects:
         return Listing([found(name)], exists=True, is_file=True)
-    # A folder may have a name such as `data [old]`.
-    keys = [key for key in objects if key.startswith(f"{name}/")]
-    if exists := bool(keys) or "/" not in name:
-        folder = name
-    else:
-        pattern = re.compile(f"{glob_translate(name)}|{glob_translate(f'{name}/**')}")
-        keys = [key for key in objects if pattern.match(key)]
-    finished = (key for key in keys if not key.endswith("/") and _is_finished(key[len(folder) :].split("/")))
-    return Listing(sorted(map(found, finished)), exists, is_file=False)
+    # A folder may have a name such as `data [old]`, so the pattern starts below the deepest that exists.
+    base = name
+    while base != folder and not any(key.startswith(f"{base}/") for key in objects):
+        base = base.rpartition("/")[0]
+    rest = name[len(base) + 1 :]
+    pattern = re.compile(f"{glob_translate(rest)}|{glob_translate(f'{rest}/**')}" if rest else "")
+    inside = {key: key[len(base) + 1 :] for key in objects if key.startswith(f"{base}/")}
+    exists = not rest and (bool(inside) or "/" not in name)
+    keys = (
+        key
+        for key, below in inside.items()
+        if pattern.match(below) and not key.endswith("/") and _is_finished(below.split("/"))
+    )
+    return Listing(sorted(map(found, keys)), exists, is_file=False)
 
 
 def _list_local(path: Path) -> Listing:
