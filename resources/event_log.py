@@ -12,6 +12,8 @@ import sqlalchemy
 
 _BUSY_SECONDS = 30
 _INDEX = "index"
+# Dagster does not document these. Where one is missing, its event log works as it comes.
+_METHODS = ("conn_string_for_shard", "run_connection", "index_connection")
 
 
 @contextmanager
@@ -21,7 +23,7 @@ def reusing_connections(instance: dg.DagsterInstance, run_id: str) -> Iterator[N
     Dagster makes a new engine for each statement, which costs a year of small days more than computing them.
     """
     storage: Any = instance.event_log_storage
-    if not hasattr(storage, "conn_string_for_shard"):
+    if not all(hasattr(storage, name) for name in _METHODS):
         yield
         return
     connect_to_run = storage.run_connection

@@ -22,3 +22,11 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_page_on_dagster_lists_every_notice_and_no_other():
+    from usage_platform.pipeline.notices import TOPICS
+
+    page = (ROOT / "docs" / "dagster.md").read_text().partition("### Notices")[2]
+    listed = re.findall(r"^\| `(\w+)` \| `(\w+)` \|", page, re.MULTILINE)
+    assert set(listed) == {("runs_can_start", "intake"), *((topic.name, topic.asset) for topic in TOPICS)}

@@ -89,7 +89,8 @@ def _partitions(store: Store) -> dg.DailyPartitionsDefinition:
     # Dagster calls a backfill failed if it names days past the tables' end. `ui` can spare users those
     # days, because it reloads the definitions as the end moves.
     days = make_plan(store, state).days if os.environ.get(RELOADED_VARIABLE) else []
-    first_day = find_first_day(config, inputs_by_day(state), day_of(datetime.now(UTC), config.timezone))
+    today = day_of(datetime.now(UTC), config.timezone)
+    first_day = state.expiry.first_day or find_first_day(config, inputs_by_day(state), today)
     return daily_partitions(config, first_day, max(days, default=None))
 
 

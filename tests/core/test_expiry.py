@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -358,6 +358,34 @@ def test_a_users_table_keeps_its_expired_days(project, cli):
     assert (project.folder / "warehouse" / "counted").exists()
     cli("run", "--yes")
     assert not (project.folder / "warehouse" / "counted").exists()
+
+
+def test_a_table_that_is_set_to_expire_later_loses_its_expired_days_once_confirmed(project, cli):
+    def declare(options, first_kept):
+        text = OWN_TABLE.format(factor=1, dtype="Int64").replace("reads=", f"{options}reads=")
+        (project.folder / "own.py").write_text(text)
+        configure(project, first_kept, tables=["own.py"])
+        project.run()
+
+    def days_left():
+        return sorted(set(rows(project, "counted", "submission_date")))
+
+    declare("", 2)
+    let_expire(project)
+    declare("expires=True, ", 2)
+    assert let_expire(project, is_confirmed=False, now=datetime.now(UTC) + timedelta(days=1)) == [day(2)]
+    assert (days_left(), project.plan().lost_for_good) == ([1, 3], [])
+    assert "days that have expired: counted" in notices(project)
+    assert cli("run", "--yes").code == 0
+    assert (days_left(), project.plan().lost_for_good) == ([3], [])
+    assert "counted" not in notices(project)
+
+
+def test_expired_days_stay_partitions_in_dagster(expired):
+    from usage_platform.definitions import build_definitions
+
+    sessions = build_definitions(expired.config, prefix=None).resolve_assets_def("sessions")
+    assert sessions.partitions_def.get_first_partition_key() == str(day(1))
 
 
 def test_answers_say_which_days_they_lack(expired, cli):

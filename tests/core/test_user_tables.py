@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from tests.core.checks import assert_rows, contents, day, rows
@@ -13,7 +14,9 @@ from tests.reference import DAY
 from tests.support import DERIVED, Project, assert_same_tables, hit
 from usage_platform.analysis import query
 from usage_platform.core.errors import AuditError, ConfigError, UserTableError
+from usage_platform.deliveries.intake import take_in
 from usage_platform.pipeline import plan
+from usage_platform.pipeline.audit import audit
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_tables" / "my_tables.py"
 OWN = ("client_events", "streaks", "channels_daily")
@@ -125,6 +128,43 @@ def test_a_table_of_sessions_sees_what_the_next_day_adds_and_forget_reaches_it(p
     assert rows(project, "channels_daily", "submission_date", "hits") == [(1, 1), (2, 1)]
 
 
+def test_a_day_that_is_built_again_before_a_stale_one_keeps_the_record_of_every_table(project):
+    project.configure(tables=[str(EXAMPLE)])
+    project.run(hit("a", 1), hit("a", 2), hit("a", 3))
+    before = project.store.state.read().days[day(2)]
+    project.deliver(hit("b", 3))
+    take_in(project.store, print)
+    assert project.build([day(2)]) == [day(2)]
+    after = project.store.state.read().days[day(2)]
+    assert (after.rows, after.fingerprints) == (before.rows, before.fingerprints)
+
+
+def test_a_table_is_outdated_by_the_settings_that_it_lists(project):
+    declare(project, settings='["source"]')
+    project.run(hit("a", 1))
+    project.configure(tables=["mine.py"], source={"rewritten": "keep"})
+    assert project.plan().outdated == {"mine": day(1)}
+
+
+def test_the_sample_of_a_broken_rule_shows_no_number_that_may_be_an_id(project):
+    declare(
+        project,
+        compute='lambda day: day.scan("hits").select(n=pl.col("client_id").cast(pl.Int64))',
+        rules='{"is small": pl.col("n") < 5}',
+    )
+    with pytest.raises(AuditError) as refusal:
+        project.run(hit("4711", 1))
+    assert refusal.value.sample == [{"submission_date": str(day(1))}]
+
+    project.configure(clients={"metrics": {"login": "MAX(SAFE_CAST(client_id AS INT64))"}})
+    project.run()
+    table = project.store.catalog["clients_daily"]
+    with pytest.raises(AuditError) as refusal:
+        audit(table, table.conform(project.table(table.name)).with_columns(pl.col("hits") * 0))
+    (sample,) = refusal.value.sample
+    assert (sample["hits"], "4711" in sample.values()) == ("0", False)
+
+
 def test_a_crash_while_a_changed_table_is_published_is_repaired_even_if_the_change_is_undone(
     project, monkeypatch
 ):
@@ -164,6 +204,11 @@ def test_the_example_builds_through_dagster_which_shows_its_tables(project, real
     [
         ({"name": "sessions"}, "the name `sessions` is taken"),
         ({"name": "archive"}, "the name `archive` is taken"),
+        ({"name": "intake"}, "the name `intake` is taken"),
+        ({"name": "class"}, "the name `class` is taken"),
+        ({"name": "output"}, "the name `output` is taken"),
+        ({"name": "hits_schema"}, "the name `hits_schema` is taken"),
+        ({"settings": '["sessions.timeout_minuts"]'}, "Did you mean `sessions.timeout_minutes`?"),
         ({"name": "../up"}, "is no table name"),
         ({"reads": '["hit"]'}, "Did you mean `hits`?"),
         ({"reads": '"hits"'}, "needs a list of names as reads"),

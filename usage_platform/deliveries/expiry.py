@@ -4,6 +4,8 @@ One commit makes the days final and takes their rows out of the archive. Their t
 and the next writer finishes that after a crash.
 """
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import date, datetime
 
@@ -11,7 +13,7 @@ from usage_platform.core.days import DAY
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.rewriting import all_pieces
 from usage_platform.deliveries.verification import damaged_days
-from usage_platform.pipeline.expiring import agreed_period, find_due
+from usage_platform.pipeline.expiring import agreed_period, find_due, newly_expiring
 from usage_platform.pipeline.plan import WRONG_CLOCK_GAP_DAYS, make_plan
 from usage_platform.sources.reading import UNDATED
 from usage_platform.store import Store
@@ -39,15 +41,16 @@ def expire(store: Store, *, is_confirmed: bool = False, now: datetime | None = N
         store.state.write(state)
         return []
     released = plan.undeclared if is_confirmed else []
-    if due or released or period != expiry.period:
-        expiry.period, expiry.is_unfinished = period, expiry.is_unfinished or bool(due)
+    overdue = newly_expiring(store, state) if is_confirmed else []
+    if due or released or overdue or period != expiry.period:
+        expiry.period, expiry.is_unfinished = period, expiry.is_unfinished or bool(due or overdue)
+        _unrecord(state, state.expired_days, overdue)
         if due.days:
             make_final(store, state, due.days, plan.first_real_day)
         for key, part in due.rejected:
             _drop_part(store, state, key, part)
         drop_expired_rows(store, state)
-        for record in state.days.values():
-            record.rows = {name: rows for name, rows in record.rows.items() if name not in released}
+        _unrecord(state, state.days, released)
         store.commit(state)
     finish_expiry(store, state)
     return due.days
@@ -64,9 +67,7 @@ def make_final(store: Store, state: State, days: list[date], first_real_day: dat
     expiry.first_real_day = first_real_day or expiry.first_real_day
     for record in (state.days[day] for day in days):
         record.inputs, record.is_stale = {EXPIRED: sum(record.inputs.values())}, False
-        for table in store.catalog.expiring:
-            record.rows.pop(table, None)
-            record.seals.pop(table, None)
+    _unrecord(state, days, store.catalog.expiring)
 
 
 def drop_expired_rows(store: Store, state: State) -> None:
@@ -82,8 +83,12 @@ def finish_expiry(store: Store, state: State) -> None:
     """Deletes what is left of the expired hits outside the archive. Needs the lock."""
     if not state.expiry.is_unfinished:
         return
-    if days := state.expired_days:
-        store.tables.drop(days, store.catalog.expiring)
+    # A day that still records a table expired before that table was set to.
+    days_by_tables = defaultdict(list)
+    for day in state.expired_days:
+        days_by_tables[tuple(n for n in store.catalog.expiring if n not in state.days[day].rows)].append(day)
+    for tables, days in days_by_tables.items():
+        store.tables.drop(days, tables)
     for file in store.archive.damaged_folder.glob("*.parquet.damaged"):
         part = file.name.removesuffix(".parquet.damaged")[-len("2000-01-01") :]
         if not part.endswith(UNDATED) and state.expiry.covers(part):
@@ -92,6 +97,14 @@ def finish_expiry(store: Store, state: State) -> None:
     store.clear_staging()
     state.expiry.is_unfinished = False
     store.commit(state)
+
+
+def _unrecord(state: State, days: Iterable[date], tables: Collection[str]) -> None:
+    """Takes the tables out of the days' records, so that nothing misses their rows."""
+    for day in days:
+        for table in tables:
+            state.days[day].rows.pop(table, None)
+            state.days[day].seals.pop(table, None)
 
 
 def _first_damaged(store: Store, state: State, days: list[date]) -> date | None:

@@ -81,7 +81,9 @@ def _describe(table: Table, frame: pl.DataFrame, error: SchemaError) -> AuditErr
         mask = passed.lazy().collect().to_series(-1)
         frame = frame.filter(~mask) if len(mask) == frame.height else frame
     day = frame[table.day_column].min() if table.day_column in frame.columns else None
-    # Text can hold an id, and logs are beyond the reach of `forget`.
-    sample = frame.head(_SAMPLE_ROWS).select(cs.numeric() | cs.temporal() | cs.boolean())
+    # Text and the user's numbers can hold an id, and logs are beyond the reach of `forget`.
+    ours = [name for name, column in table.columns.items() if not column.is_user_defined]
+    numbers = cs.numeric() & cs.by_name(ours, require_all=False)
+    sample = frame.head(_SAMPLE_ROWS).select(numbers | cs.temporal() | cs.boolean())
     rows = [{name: str(value) for name, value in row.items()} for row in sample.to_dicts()]
     return AuditError(table.name, day if isinstance(day, date) else None, rule, rows)

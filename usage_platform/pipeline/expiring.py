@@ -80,5 +80,11 @@ def describe_unconfirmed(store: Store, state: State, plan: Plan, now: datetime |
     return text
 
 
+def newly_expiring(store: Store, state: State) -> list[str]:
+    """The user's tables that have rows on expired days, since `expires` was set later. These need `--yes`."""
+    expired = [state.days[day] for day in state.expired_days]
+    return [name for name in store.catalog.expiring if any(name in record.rows for record in expired)]
+
+
 def _first_kept_day(store: Store, period: str, now: datetime | None) -> date:
     return resolve_day(f"today -{period}", store.config.timezone, now)

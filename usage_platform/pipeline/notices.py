@@ -218,6 +218,10 @@ def expiry_is_confirmed(facts: Facts) -> Iterator[Notice]:
             f"No longer in `tables`, but with rows on expired days that nothing can rebuild: "
             f"{', '.join(names)}. {confirm}"
         )
+    if names := expiring.newly_expiring(facts.store, facts.state):
+        yield Notice(
+            f"Now set to expire, and with rows on days that have expired: {', '.join(names)}. {confirm}"
+        )
 
 
 @_topic("raw_hits", Reach.ANSWERS, is_error=True)

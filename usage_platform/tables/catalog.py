@@ -180,7 +180,7 @@ class Catalog:
     @cached_property
     def _given_settings(self) -> dict[str, Any]:
         # Without defaults, so that a release that adds a key leaves the fingerprints as they are.
-        return self.config.model_dump(exclude_defaults=True)
+        return self.config.model_dump(by_alias=True, exclude_defaults=True)
 
     def _settings(self, steps: Iterable[Step[Any]]) -> dict[str, Any]:
         values = {

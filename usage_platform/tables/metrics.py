@@ -1,6 +1,7 @@
 """The user's `sessions.metrics` and `clients.metrics`: lists of the hits' values, and what they reduce to."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -21,7 +22,10 @@ class Metrics:
 
     def columns(self, over: str) -> Columns:
         return {
-            name: optional(TYPES[metric.result.kind], f"`{self._given[name]}` over {over}.")
+            name: replace(
+                optional(TYPES[metric.result.kind], f"`{self._given[name]}` over {over}."),
+                is_user_defined=True,
+            )
             for name, metric in self._compiled.items()
         }
 

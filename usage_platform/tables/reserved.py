@@ -1,6 +1,7 @@
 """Refuses names in the settings that the tables already use."""
 
-from collections.abc import Callable, Iterable, Iterator
+import keyword
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from usage_platform.config import Config
 from usage_platform.config.document import Place
@@ -11,14 +12,33 @@ from usage_platform.tables.table import Table
 
 # What the stores keep beside the tables.
 _STORE_NAMES = ("hits_longterm", "usage_platform_state", "archive", "staging", "replaced", "mirror", "lock")
+# The asset of the archive, and the names that Dagster allows no asset.
+_DAGSTER_NAMES = (
+    "intake",
+    *keyword.kwlist,
+    *(
+        "context",
+        "conf",
+        "config",
+        "meta",
+        "input",
+        "output",
+        "arg_dict",
+        "input_arg_dict",
+        "output_arg_dict",
+    ),
+    *("dict", "int", "str", "float", "bool", "type"),
+)
 # `retention` calls its total `all`, and the analyses join `profile_id` to the clients' columns.
 _OTHER_COLUMNS = ("all", "profile_id")
 
 
-def table_names(config: Config, tables: Iterable[str]) -> set[str]:
+def table_names(config: Config, tables: Collection[str]) -> set[str]:
     """Every name, in lower case, that a further table cannot have."""
     renamed = filter(None, (getattr(config.load, key) for key in TABLE_ID_KEYS))
-    return {name.lower() for name in (*tables, *renamed, *VIEWS, *_STORE_NAMES)}
+    # To Dagster, a table's schema check and a table called `<table>_schema` are one output.
+    checks = [*(f"{name}_schema" for name in tables), *(name.removesuffix("_schema") for name in tables)]
+    return {name.lower() for name in (*tables, *renamed, *VIEWS, *_STORE_NAMES, *_DAGSTER_NAMES, *checks)}
 
 
 def check_names(config: Config, declarations: Iterable[Callable[[Config], Table]]) -> None:

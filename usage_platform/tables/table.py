@@ -26,6 +26,8 @@ class Column:
     is_nullable: bool
     # Text with few values. In memory it is categorical: a quarter the size, and quicker to write.
     is_category: bool = False
+    # A user's column may hold ids as numbers, so no value of it is shown in Dagster.
+    is_user_defined: bool = False
 
 
 Columns = dict[str, Column]

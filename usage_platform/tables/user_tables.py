@@ -14,6 +14,7 @@ from types import ModuleType
 import polars as pl
 
 from usage_platform.config import Config
+from usage_platform.config.loading import SET_BY_LOADING
 from usage_platform.core import names
 from usage_platform.core.errors import UsageError, UsagePlatformError, UserTableError
 from usage_platform.core.fingerprints import fingerprint
@@ -50,7 +51,7 @@ def load(config: Config, code: Mapping[str, bytes], built_in: Mapping[str, Table
     for file, content in code.items():
         try:
             for table in _declared_in(file, content, config):
-                _check_declaration(table, table_names(config, [*built_in, *found]))
+                _check_declaration(table, table_names(config, [*built_in, *found]), config)
                 found[table.name] = _completed(table, file), file
         except UsageError as error:
             raise refuse(file, str(error)) from None
@@ -96,13 +97,24 @@ def _declared_in(file: str, content: bytes, config: Config) -> list[Table]:
     raise UsageError("it declares no table. Assign a `Table(...)` to a variable.")
 
 
-def _check_declaration(table: Table, taken: set[str]) -> None:
+def _check_declaration(table: Table, taken: set[str], config: Config) -> None:
     if not re.fullmatch(_NAME, table.name):
         raise UsageError(f"`{table.name}` is no table name. Use letters from a to z, digits and `_`.")
     if table.name in taken:
         raise UsageError(f"the name `{table.name}` is taken. Choose another.")
     if fault := next(_faults(table), None):
         raise UsageError(f"`{table.name}` {fault}")
+    # A misspelt key would leave the table as it is when the setting changes.
+    keys = list(_setting_keys(config.model_dump(by_alias=True, exclude=set(SET_BY_LOADING))))
+    if unknown := set(table.settings) - set(keys):
+        raise UsageError(f"`{table.name}` lists in settings an {names.unknown('key', min(unknown), keys)}")
+
+
+def _setting_keys(section: Mapping[str, object]) -> Iterator[str]:
+    for key, value in section.items():
+        yield key
+        if isinstance(value, Mapping):
+            yield from (f"{key}.{inner}" for inner in _setting_keys(value))
 
 
 def _faults(table: Table) -> Iterator[str]:
@@ -143,7 +155,8 @@ def _faults(table: Table) -> Iterator[str]:
 
 def _completed(table: Table, file: str) -> Table:
     """The table with its day's column, and with a function that explains its own failures."""
-    columns = {str(table.day_column): required(pl.Date, "The day.")} | table.columns
+    declared = {name: replace(column, is_user_defined=True) for name, column in table.columns.items()}
+    columns = {str(table.day_column): required(pl.Date, "The day.")} | declared
     table = replace(table, columns=columns, key=tuple(n for n in table.key if n != table.day_column))
     return replace(table, compute=partial(_compute, table, table.compute, file))
 
