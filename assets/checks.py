@@ -1,7 +1,7 @@
 """Asset checks: one for each table's schema, each balance between tables, and each topic of the notices."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from itertools import islice
 
@@ -79,9 +79,14 @@ def of_failure(names: Names, catalog: Catalog, error: AuditError) -> Evaluation:
 
 
 def of_rules(
-    names: Names, catalog: Catalog, days: list[date], damage: Iterable[AuditError], *, blocking: bool
+    names: Names,
+    catalog: Catalog,
+    days: Mapping[str, list[date]],
+    damage: Iterable[AuditError],
+    *,
+    blocking: bool,
 ) -> list[Evaluation]:
-    """For every rule, of which `days` break none but for the `damage` that was found in the store."""
+    """Evaluates every rule: each asset's `days` have passed, but for the `damage` found in the store."""
     faults: dict[tuple[str, str], list[AuditError]] = defaultdict(list)
     for error in damage:
         faults[_check_of(catalog, error)].append(error)
@@ -90,7 +95,7 @@ def of_rules(
         key, found = dg.AssetKey(names.key(asset)), faults[asset, check]
         if not found:
             evaluations.append(
-                Evaluation(key, check, True, {"days": describe_days(days) if days else "none"})
+                Evaluation(key, check, True, {"days": describe_days(days[asset]) if days[asset] else "none"})
             )
             continue
         damaged = sorted({str(error.day) for error in found})

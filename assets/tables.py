@@ -136,7 +136,6 @@ def _judge(
     """Evaluates every check. Written days have passed; a run of checks alone reads all days back."""
     state, is_only_checking = store.state.read(), not context.selected_asset_keys
     plan = make_plan(store, state)
-    written = sorted({day for days in figures.values() for day in days})
     # A day with a cut-off file is not fresh, but is the first that needs judging.
     suspects = [day for day in plan.days if day in state.days and not state.days[day].is_stale]
     if not is_only_checking:
@@ -144,7 +143,8 @@ def _judge(
     elif not any(spec.blocking for spec in context.assets_def.check_specs):
         suspects = []
     damage = find_damage(store, state, suspects) if suspects else ()
-    days = suspects if is_only_checking else written or plan.fresh
+    others = suspects if is_only_checking else plan.fresh
+    days = {table.name: list(figures.get(table.name) or others) for table in store.catalog.assets}
     return [
         *checks.of_rules(names, store.catalog, days, damage, blocking=is_only_checking),
         *checks.of_notices(

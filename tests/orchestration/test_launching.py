@@ -154,3 +154,14 @@ def test_checks_alone_judge_what_is_stored_until_that_day_is_written(project, in
     assert SECRET not in all_logs(instance, result)
     assert launch(project, instance, ["sessions"], days=(1, 1)).success
     assert failed() == {}
+
+
+def test_building_another_day_does_not_clear_damage_that_was_found(project, instance):
+    project.run(*HITS, hit("c", 1), hit("c", 5))
+    # The size stays, so the day does not count as stale.
+    file = Path(project.store.tables.files("hits")[at(2).date()][0])
+    file.write_bytes(bytes(file.stat().st_size))
+    assert not launch(project, instance, [], checks={dg.AssetCheckKey(dg.AssetKey("hits"), "schema")}).success
+    for day, is_sound in ((4, False), (2, True)):
+        assert launch(project, instance, ["hits"], days=(day, day)).success
+        assert latest_check(instance, "hits", "schema").passed == is_sound

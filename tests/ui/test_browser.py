@@ -31,9 +31,11 @@ BACKFILLS = "{ partitionBackfillsOrError { ... on PartitionBackfills { results {
 PROGRESS = """query ($id: String!) { partitionBackfillOrError(backfillId: $id) { ... on PartitionBackfill {
     assetBackfillData { assetBackfillStatuses { ... on AssetPartitionsStatusCounts {
         numPartitionsTargeted numPartitionsMaterialized } } } } } }"""
-TICKS = """{ sensorOrError(sensorSelector: {sensorName: "keep_up_to_date", repositoryName: "__repository__",
-    repositoryLocationName: "usage_platform"}) {
-    ... on Sensor { sensorState { ticks(limit: 3) { status } } } } }"""
+SENSOR = JOB["repositorySelector"] | {"sensorName": "keep_up_to_date"}
+TICKS = """query ($sensor: SensorSelector!) { sensorOrError(sensorSelector: $sensor) {
+    ... on Sensor { sensorState { id ticks(limit: 3) { status } } } } }"""
+STOP = "mutation ($id: String!) { stopSensor(id: $id) { __typename } }"
+START = "mutation ($sensor: SensorSelector!) { startSensor(sensorSelector: $sensor) { __typename } }"
 ROWS = """{ assetNodeOrError(assetKey: {path: ["rejected"]}) { ... on AssetNode {
     assetMaterializations(limit: 1) {
         metadataEntries { label ... on IntMetadataEntry { intValue } } } } } }"""
@@ -109,6 +111,14 @@ def ui(tmp_path_factory):
         yield ui
 
 
+@pytest.fixture
+def no_sensor(ui):
+    """Keeps the sensor from mending what a test breaks."""
+    ui.ask(STOP, id=ui.ask(TICKS, sensor=SENSOR)["sensorState"]["id"])
+    yield
+    ui.ask(START, sensor=SENSOR)
+
+
 def test_the_printed_address_opens_the_whole_graph(ui, see):
     see(ui.address, *ui.tables, "intake", "rejected")
     assert ui.failing() == KNOWN_WARNING
@@ -124,7 +134,7 @@ def test_a_run_of_the_command_says_what_it_built_and_offers_no_repeat(ui, page, 
     assert page.get_by_role("button", name="Re-execute").first.is_disabled()
 
 
-def test_a_damaged_day_fails_execute_all_until_it_is_materialized(ui, page, see, tmp_path):
+def test_a_damaged_day_fails_execute_all_until_it_is_materialized(ui, page, see, tmp_path, no_sensor):
     (file,) = ui.project.store.tables.files("sessions")[(NOON - timedelta(5)).date()]
     pl.read_parquet(file).head(10).write_parquet(file)
     before = len(ui.runs())
@@ -136,18 +146,20 @@ def test_a_damaged_day_fails_execute_all_until_it_is_materialized(ui, page, see,
 
     run = materialize(ui, page, "sessions", day(5))
 
-    assert [each for each, run_id in built_by(ui).items() if run_id == run["id"]] == [day(5)]
+    assert [each for each, run_id in built_by(ui).items() if run_id == run["id"]] == [
+        day(ago) for ago in (5, 4, 3, 2)
+    ]
     assert pl.read_parquet(file).height == SIZES[5]
     assert_clean_tables(ui, tmp_path)
     assert "Also writing raw_hits, hits" in ui.log(run["id"])
     # The unusual day still warns, and no check is left without a result.
     assert ui.failing() == KNOWN_WARNING
-    shown = [
-        each["evaluation"]["metadataEntries"] for (_, name), each in ui.checks().items() if name == "schema"
-    ]
-    assert shown == [[{"label": "days", "text": day(5)}]] * len(ui.tables)
+    shown = {asset: each["evaluation"] for (asset, name), each in ui.checks().items() if name == "schema"}
+    judged = {asset: each["metadataEntries"][0]["text"] for asset, each in shown.items()}
+    assert judged.pop("sessions") == f"5 days, {day(6)} to {day(2)}"
+    assert set(judged.values()) == {f"4 days, {day(5)} to {day(2)}"}
     assert ui.unsynced(ui.partitions()) == {}
-    see("/assets/clients_daily?view=checks", "Passed", day(5))
+    see("/assets/clients_daily?view=checks", "Passed", day(2))
     see(f"/assets/sessions?view=partitions&partition={day(5)}", str(SIZES[5]))
 
 
@@ -224,7 +236,7 @@ def test_what_status_knows_shows_without_a_run(ui, see):
         (project.folder / "usage.yaml").write_text(json.dumps(SETTINGS | settings))
         eventually(lambda words=words: words in str(ui.checks()["intake", "runs_can_start"]), words)
     assert "runs_can_start" in ui.failing()
-    assert "FAILURE" in [tick["status"] for tick in ui.ask(TICKS)["sensorState"]["ticks"]]
+    assert "FAILURE" in [tick["status"] for tick in ui.ask(TICKS, sensor=SENSOR)["sensorState"]["ticks"]]
     see(ui.address, "intake")
     see("/assets/intake?view=checks&checkDetail=runs_can_start", "No run can start")
     assert len(ui.runs()) == before
