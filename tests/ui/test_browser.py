@@ -224,8 +224,8 @@ def test_backfills_end_at_100_percent_and_skip_no_check(ui, page, see, tmp_path)
 
 def test_what_status_knows_shows_without_a_run(ui, see):
     project, before = ui.project, len(ui.runs())
-    gone = [{"path": "inbox"}, {"path": "unmounted", "site_id": "shop"}]
-    project.configure(source=gone, sessions={"timeout_minutes": 31})
+    (project.folder / "inbox").rename(project.folder / "unmounted")
+    project.configure(**SETTINGS, sessions={"timeout_minutes": 31})
     wait_for_checks(ui, "sources_exist", "settings_are_applied")
     assert "Built under other settings" in command(project, "query", "SELECT 1")
     eventually(lambda: ui.unsynced([day(5)]).get("sessions"), "the new code version")
