@@ -1,5 +1,6 @@
 """What the UI shows of tables and materializations. No id goes in, since `forget` cannot reach it here."""
 
+import heapq
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -10,7 +11,7 @@ import polars as pl
 
 from usage_platform.core.hit import OPEN_GROUPS, flatten
 from usage_platform.pipeline.stretch import Stretch
-from usage_platform.store import Store
+from usage_platform.store import Store, members
 from usage_platform.store.files import scan_files
 from usage_platform.store.state import State
 from usage_platform.store.tables import Transfer
@@ -53,16 +54,21 @@ def as_markdown(text: str) -> str:
 
 
 def of_deliveries(state: State) -> Metadata:
-    latest = sorted(state.deliveries.values(), key=lambda delivery: delivery.received, reverse=True)
-    rows = [
-        {
-            "name": each.name,
-            "rows": sum(each.rows.values()),
-            "taken in": f"{each.received:%Y-%m-%d %H:%M} UTC",
-        }
-        for each in latest[:SHOWN_ROWS]
+    """The latest deliveries by name, each file of a batch on its own."""
+    listed = [
+        (delivery.received, name, rows)
+        for delivery in state.deliveries.values()
+        for name, rows in (
+            members.decode(delivery.files).select("name", "rows").rows()
+            if delivery.files
+            else [(delivery.name, sum(delivery.rows.values()))]
+        )
     ]
-    return {"deliveries in the store": len(latest), "latest deliveries": as_table(rows)}
+    latest = [
+        {"name": name, "rows": rows, "taken in": f"{received:%Y-%m-%d %H:%M} UTC"}
+        for received, name, rows in heapq.nlargest(SHOWN_ROWS, listed)
+    ]
+    return {"deliveries in the store": len(listed), "latest deliveries": as_table(latest)}
 
 
 def of_rejections(state: State) -> Metadata:

@@ -184,3 +184,13 @@ def test_rejected_rows_that_are_withdrawn_leave_the_count_without_a_run(project,
     assert shown() == 1
     corrections.withdraw(project.store, set(project.store.state.read().deliveries) - before, print)
     assert shown() == 0
+
+
+def test_the_files_of_a_batch_are_shown_by_name(project, daemon):
+    files = [project.deliver(hit(f"client {number}")) for number in range(60)]
+    project.run()
+    assert any(delivery.files for delivery in project.store.state.read().deliveries.values())
+    (seen,) = [event for event in daemon.tick().asset_events if isinstance(event, dg.AssetObservation)]
+    assert seen.metadata["deliveries in the store"].value == len(files)
+    latest = rows_of(seen.metadata["latest deliveries"])[0]
+    assert (latest["name"], latest["rows"]) == (f"inbox/{files[-1].name}", 1)

@@ -22,7 +22,7 @@ from usage_platform.core.names import nearest_field
 from usage_platform.pipeline import expiring, records, status
 from usage_platform.pipeline.plan import Plan
 from usage_platform.sources.discovery import still_there
-from usage_platform.store import Store
+from usage_platform.store import Store, members
 from usage_platform.store.state import TOO_EARLY, State
 from usage_platform.store.tables import lost_for_good
 from usage_platform.tables import money
@@ -148,9 +148,8 @@ def sources_have_delivered(facts: Facts) -> Iterator[Notice]:
 def sources_exist(facts: Facts) -> Iterator[Notice]:
     """The folder of every local source is there. A missing one would look like one without new files."""
     # Whoever names files to `run` needs no inbox.
-    is_used = "sources" in facts.config.model_fields_set or any(
-        n.startswith("inbox/") for n in facts.state.files
-    )
+    names = (name for each in facts.state.deliveries.values() for name in members.file_names(each))
+    is_used = "sources" in facts.config.model_fields_set or any(name.startswith("inbox/") for name in names)
     for source in facts.config.sources if is_used and facts.state.deliveries else ():
         if source.path and "://" not in source.path:
             path = Path(source.path)
