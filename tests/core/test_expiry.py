@@ -381,6 +381,20 @@ def test_a_table_that_is_set_to_expire_later_loses_its_expired_days_once_confirm
     assert "counted" not in notices(project)
 
 
+def test_forget_reaches_a_day_that_was_rebuilt_and_expired_while_its_table_was_not_declared(project):
+    (project.folder / "own.py").write_text(OWN_TABLE.format(factor=1, dtype="Int64"))
+    configure(project, 2, tables=["own.py"])
+    project.run()
+    let_expire(project)
+    configure(project, 2)
+    project.run(hit("late", 2))
+    assert let_expire(project, is_confirmed=False, now=datetime.now(UTC) + timedelta(days=1)) == [day(2)]
+    configure(project, 2, tables=["own.py"])
+    project.run()
+    forget(project, "old")
+    assert set(rows(project, "counted", "client_id")) == {"phone-of-ann", "family-tablet"}
+
+
 def test_expired_days_stay_partitions_in_dagster(expired):
     from usage_platform.definitions import build_definitions
 

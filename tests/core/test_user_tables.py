@@ -139,6 +139,15 @@ def test_a_day_that_is_built_again_before_a_stale_one_keeps_the_record_of_every_
     assert (after.rows, after.fingerprints) == (before.rows, before.fingerprints)
 
 
+def test_a_table_that_was_removed_as_a_new_day_came_is_built_whole_when_it_comes_back(project):
+    declare(project)
+    project.run(hit("a", 1))
+    project.configure()
+    project.run(hit("a", 2))
+    declare(project)
+    assert (project.plan().stale, project.plan().outdated) == ([], {"mine": day(1)})
+
+
 def test_a_table_is_outdated_by_the_settings_that_it_lists(project):
     declare(project, settings='["source"]')
     project.run(hit("a", 1))

@@ -193,14 +193,14 @@ class Staging:
         for day in sorted({day for _, day in self._written.rows}):
             record = changed[day] = changed.get(day) or state.days[day].model_copy(deep=True)
             record.counts |= self._counts[day]
-            before = state.days.get(day)
+            if before := state.days.get(day):
+                # A table that is not written stays as it is stored, and `forget` must still find it.
+                record.rows = {n: rows for n, rows in before.rows.items() if n not in self._plan.retired}
+                # One that is not declared does not follow its parents, and is outdated if it comes back.
+                known = before.fingerprints | record.fingerprints
+                record.fingerprints = {name: each for name, each in known.items() if name in catalog.tables}
             for table in catalog.daily:
                 if (rows := self._written.rows.get((table.name, day))) is None:
-                    # The stored day stays, so what is known of it does too.
-                    if before and table.name in before.rows:
-                        record.rows[table.name] = before.rows[table.name]
-                    if before and table.name in before.fingerprints:
-                        record.fingerprints[table.name] = before.fingerprints[table.name]
                     continue
                 record.rows[table.name] = rows
                 if table.revise and day not in self._fields:
