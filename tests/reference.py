@@ -192,7 +192,7 @@ def is_other_site(hit, rules):
 
 def convert(hits, rules):
     named = Counter(hit["currency"] for hit in hits if "currency" in hit and hit["system.status"] != 4)
-    own = rules.currency or min(named, key=lambda code: (-named[code], code), default=None)
+    own = rules.currency or min(named, key=lambda code: (-named[code], code != "USD", code), default=None)
     for hit in hits:
         if "revenue" in hit:
             rate = {**rules.rates, own: 1}.get(hit.get("currency", own))

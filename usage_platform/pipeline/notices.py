@@ -32,6 +32,11 @@ from usage_platform.tables.profiles import PEOPLE
 # An unusual day is news while it is one of so many latest days, or its hits came in so many days ago.
 _RECENT_DAYS, _RECENTLY_DELIVERED_DAYS = 28, 7
 _NAMED_DAYS = 5
+_PASSIVE_IN_LOGS = "In an access log, those asked for no page. If their requests are use, set source.passive."
+_PASSIVE_MENDS = (
+    "If what they do is sent by your server, narrow source.passive. If the server has other ids for them "
+    "than their devices, add a key that both have to load.stitching."
+)
 
 
 class Reach(IntEnum):
@@ -357,10 +362,10 @@ def most_people_are_active(facts: Facts) -> Iterator[Notice]:
         people = status.summed_counts(state, days, PEOPLE)
         active, passive = people.get("active", 0), people.get("passive", 0)
         if passive > active > 0:
+            is_log = all(source.format == "access_log" for source in facts.config.sources)
             yield Notice(
                 f"{passive:,} of the {active + passive:,} people have only passive hits, and are no users. "
-                "If what they do is sent by your server, narrow source.passive. If the server has other ids "
-                "for them than the devices, add a key that both have to load.stitching."
+                + (_PASSIVE_IN_LOGS if is_log else _PASSIVE_MENDS)
             )
 
 

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import polars as pl
 
+from usage_platform.sample import truth
 from usage_platform.sample.exports import write_export
 from usage_platform.sample.story import tell_story
+
+__all__ = ["SETTINGS", "tell_story", "truth", "write_export", "write_sample"]
 
 SETTINGS = """\
 # The settings of the demo. Every key is optional, and paths are relative to this file.

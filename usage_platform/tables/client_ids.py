@@ -52,8 +52,9 @@ def _usable_ids(day: Day) -> pl.DataFrame:
         values = raw[f"ids.{key}"].gather(rows)
         # A client mostly repeats its id, and dropping neighbours first leaves little to hash.
         is_fresh = values.is_not_null() & (values.ne_missing(values.shift()) | is_clients_first)
-        hits = pl.DataFrame({"client": clients, "value": values, "row": rows})
-        pairs = hits.filter(is_fresh).unique(["client", "value"], keep="first").filter(is_usable)
+        hits = pl.DataFrame({"client": clients, "value": values, "row": rows}).filter(is_fresh)
+        # Only a login's first time matters, and any row is quicker to keep.
+        pairs = hits.unique(["client", "value"], keep="first" if key == LOGIN else "any").filter(is_usable)
         ids = known[pairs["client"]].with_columns(pairs["value"], key=pl.lit(key), is_alias=False)
         if key == LOGIN and PREVIOUS_ID in id_fields(config):
             ids = ids.with_columns(first_tstamp=raw["tstamp"].gather(pairs["row"]))
@@ -71,18 +72,19 @@ def _aliases(raw: pl.DataFrame, rows: pl.Series) -> pl.DataFrame:
 
 def _arrivals(day: Day) -> pl.DataFrame:
     """The clients with their first hit, or their first active one: `is_passive_only`, and `was_passive`."""
-    unseen = day.get(PAST).select(pl.col("client_id").filter(pl.col("session_number").is_null()))
     active = day.rows("user_history").select(pl.col("client_id").filter(first_seen_date=day.date))
     passive = day.rows("passive_daily").select("client_id")
     if passive.height:
+        unseen = day.get(PAST).select(pl.col("client_id").filter(pl.col("session_number").is_null()))
         passive = passive.join(unseen, on="client_id", how="semi").join(active, on="client_id", how="anti")
     clients = pl.concat(
         [active.with_columns(is_passive_only=False), passive.with_columns(is_passive_only=True)]
     )
     history = day.earlier("passive_daily").select("client_id")
-    if history.head(1).collect().height:
-        history = history.join(clients.lazy(), on="client_id", how="semi")
-    was_passive = pl.col("client_id").is_in(history.unique().collect().to_series().implode())
+    if history.head(1).collect().is_empty():
+        return clients.with_columns(was_passive=False)
+    known = history.join(clients.lazy(), on="client_id", how="semi").unique().collect()
+    was_passive = pl.col("client_id").is_in(known.to_series().implode())
     return clients.with_columns(was_passive=was_passive).filter(
         ~pl.all_horizontal("is_passive_only", "was_passive")
     )

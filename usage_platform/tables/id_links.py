@@ -94,7 +94,7 @@ def stitch(
         pl.concat([today["value"], aliases["client_id"]]),
     )
     new = today.join(near, on=_LINK, how="anti")
-    new_aliases = aliases.join(near.filter("is_alias"), on=_LINK, how="anti")
+    new_aliases = aliases.join(near.filter("is_alias"), on=_LINK, how="anti") if aliases.height else aliases
     if new.is_empty() and new_aliases.is_empty() and woken.is_empty():
         return near.clear(), near.clear().select("client_id", profile_id="client_id")
 
@@ -142,7 +142,9 @@ def _arrived(day: date, arrivals: pl.DataFrame) -> pl.DataFrame:
 def _woken(day: date, arrivals: pl.DataFrame, history: pl.LazyFrame) -> pl.DataFrame:
     """The ages of the clients that had links before today's first hit, or first active hit."""
     ageless = history.filter(pl.col("first_seen_date").is_null()).select("client_id").collect()
-    return _arrived(day, arrivals.filter(pl.col("client_id").is_in(ageless.to_series().implode())))
+    return _arrived(
+        day, arrivals.join(ageless, on="client_id", how="semi") if ageless.height else arrivals.clear()
+    )
 
 
 def _ages(day: date, aliases: pl.DataFrame, arrivals: pl.DataFrame, profiles: pl.LazyFrame) -> pl.DataFrame:
@@ -168,10 +170,10 @@ def _touched_groups(
     found = [
         near.join(clients, on="client_id", how="semi"),
         near.filter(~pl.col("has_too_many_clients")).join(values, on=_VALUE, how="semi"),
-        near.filter("is_alias").join(
-            new.select("key", client_id="value"), on=["key", "client_id"], how="semi"
-        ),
     ]
+    if near["is_alias"].any():
+        named = new.select("key", client_id="value")
+        found.append(near.filter("is_alias").join(named, on=["key", "client_id"], how="semi"))
     return pl.concat(found)["group_id"]
 
 

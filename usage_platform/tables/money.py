@@ -23,9 +23,9 @@ class Converted:
 
 
 def commonest_currency(amounts: Mapping[str, int]) -> str | None:
-    """The currency that most amounts name, given how many name each."""
+    """The currency that most amounts name, given how many name each. Dollars win a tie."""
     codes = (code for code, count in amounts.items() if count and code != _NO_CURRENCY)
-    return min(codes, key=lambda code: (-amounts[code], code), default=None)
+    return min(codes, key=lambda code: (-amounts[code], code != "USD", code), default=None)
 
 
 def count_currencies(currencies: pl.Series) -> Counter[str]:

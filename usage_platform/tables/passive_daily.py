@@ -13,26 +13,26 @@ from usage_platform.tables.table import Day, Table, optional, required
 from usage_platform.tables.user_history import CLIENT_COLUMNS
 from usage_platform.tables.visits import MONEY, sum_or_null
 
+_OWN_COLUMNS = {
+    "hits": required(pl.Int64, "Passive hits."),
+    "revenue": optional(pl.Float64, "Their revenue, which is in no session. Null if they report none."),
+}
+
 
 def table(config: Config) -> Table:
+    columns = CLIENT_COLUMNS | _OWN_COLUMNS | summary_columns(config)
+    nothing = pl.DataFrame(schema={name: column.dtype for name, column in columns.items()})
     return Table(
         "passive_daily",
         "One row per client and day on which it had passive hits, such as renewals and delivered emails.",
-        columns=CLIENT_COLUMNS
-        | {
-            "hits": required(pl.Int64, "Passive hits."),
-            "revenue": optional(
-                pl.Float64, "Their revenue, which is in no session. Null if they report none."
-            ),
-        }
-        | summary_columns(config),
+        columns=columns,
         rules={
             "has a hit": pl.col("hits") >= 1,
             "sample_id is 0 to 99": pl.col("sample_id").is_between(0, 99),
         },
         key=("client_id",),
         group="usage",
-        compute=_compute,
+        compute=lambda day: _compute(day) if len(day.get(VERDICTS).passive) else nothing,
         reads=[PRICED, TIMELINE, VERDICTS, PAST, HELD],
         settings=["clients.dimensions", "clients.usage"],
         fields=summary_fields(config),

@@ -11,6 +11,8 @@ from usage_platform.config.models import StitchingKey
 from usage_platform.tables.client_ids import LOGIN
 from usage_platform.tables.ordering import number_values
 
+_NO_EDGES = pl.DataFrame(schema={"left": pl.UInt32, "right": pl.UInt32})
+
 
 def judge_links(links: pl.DataFrame, keys: Sequence[StitchingKey]) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The links with `is_overloaded` and `group`, and each of their clients' `profile_id`.
@@ -20,7 +22,7 @@ def judge_links(links: pl.DataFrame, keys: Sequence[StitchingKey]) -> tuple[pl.D
     links, client_ids = _number_nodes(links)
     size = links.select(pl.max_horizontal("node", "former_group").max()).item() + 1
     is_in_use = pl.col("key").is_in([key.key for key in keys]) & ~pl.col("is_crowded")
-    aliases = _aliased_logins(links.filter(is_in_use, key=LOGIN))
+    aliases = _aliased_logins(links.filter(is_in_use, key=LOGIN)) if links["is_alias"].any() else _NO_EDGES
     # The node of a login stands for all logins that aliases join with it.
     links = links.with_columns(joined=pl.lit(_lowest_connected(aliases, size)).gather("node"))
     values = links.unique(["client", "joined"]) if aliases.height else links
@@ -77,9 +79,11 @@ def _person_edges(links: pl.DataFrame, size: int) -> pl.DataFrame:
 def _number_nodes(links: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """Numbers clients from the oldest, then values and former groups after them."""
     client_ids, client = number_values(links["client_id"])
-    ages = links.select("first_seen_date", ~pl.col("has_hits"), "client_id").filter(
-        client.is_first_distinct()
+    # Any of a client's links tells its age.
+    row = pl.zeros(len(client_ids), pl.UInt32, eager=True).scatter(
+        client, pl.int_range(links.height, eager=True)
     )
+    ages = links.select("first_seen_date", ~pl.col("has_hits"))[row].with_columns(client_ids)
     by_age = ages.select(pl.arg_sort_by(ages.columns, nulls_last=True)).to_series()
     values, value = number_values(links["key"] + "=" + links["value"])
     _, group = number_values(links["group_id"])

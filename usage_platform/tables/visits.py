@@ -134,8 +134,11 @@ def _sum_up(steps: pl.DataFrame, raw: pl.DataFrame) -> pl.DataFrame:
     )
 
     tagged = (
-        steps.select("visit", "row", tagged=place).filter(steps["has_campaign"]).unique("visit", keep="first")
+        steps.select("visit", "row")
+        .filter(steps["has_campaign"])
+        .with_columns(tagged=steps["has_campaign"].arg_true())
     )
+    tagged = tagged.unique("visit", keep="first")
     tagged = tagged.drop("row").with_columns(
         raw.select(CAMPAIGN_FIELDS)[tagged["row"]].select(campaign_fields())
     )
