@@ -32,14 +32,14 @@ test-bigquery: $(READY)
 
 test-buckets: $(READY)
 	$(BIN)/python -m tests.stores.emulator
-	$(BIN)/python -m tests.offline $(BIN)/pytest -m buckets tests/buckets
+	USAGE_PLATFORM_TEST_PROJECT= $(BIN)/python -m tests.offline $(BIN)/pytest -m buckets tests/buckets
 
 test-postgres: $(READY)
 	@ls /usr/lib/postgresql/*/bin/initdb > /dev/null 2>&1 || command -v initdb > /dev/null || \
 	if [ "$$(id -u)" = 0 ]; then apt-get update -qq && apt-get install -qq --yes postgresql; \
 	else echo "These tests need PostgreSQL's initdb. On Debian: sudo apt-get install postgresql" >&2; exit 1; fi
 	$(BIN)/python -m tests.stores.emulator
-	$(BIN)/pytest -m postgres tests/postgres
+	USAGE_PLATFORM_TEST_PROJECT= $(BIN)/pytest -m postgres tests/postgres
 
 lint: $(READY)
 	$(BIN)/ruff check .
