@@ -79,12 +79,11 @@ def by_day(table: Table, stretch: Stretch) -> dict[date, Metadata]:
     """The figures of each day of the table that a staged stretch is about to write."""
     records = stretch.state.days | stretch.staged.records
     folders = stretch.staged.folders.get(table.name, {})
-    # A table that is read from the archive has no folders.
     figures = {
         day: {"dagster/row_count": records[day].rows[table.name], **table.figures(records[day].totals)}
-        for day in sorted(folders or stretch.days)
+        for day in stretch.staged.days_of(table.name)
     }
-    if table.preview and folders:
+    if table.preview and folders and table.name not in stretch.staged.patches:
         files = [str(file) for file in folders[max(folders)].iterdir()]
         shown = table.preview(flatten(scan_files(files))).with_columns(
             pl.selectors.temporal().cast(pl.String)

@@ -39,6 +39,11 @@ def explain_days(
 ) -> None:
     """`written` holds the days of each table."""
     log, days = context.log.info, stretch.days
+    if stretch.corrected_clients is not None:
+        log(f"Correcting {describe_days(days)} for {stretch.corrected_clients:,} of the clients.")
+        for name, own in written.items():
+            log(f"{name} differs on {describe_days(own)}." if own else f"{name} stays as it is.")
+        return
     if not requested:
         log(f"Writing {describe_days(days)}, which were missing or stale." if days else "No day is stale.")
     else:

@@ -5,7 +5,8 @@ from collections import Counter
 import polars as pl
 
 from tests import reference
-from tests.support import DAY_ONE, at
+from tests.support import DAY_ONE, assert_same_tables, at
+from usage_platform.deliveries.verification import verify
 from usage_platform.pipeline.status import make_ledger
 
 ATTRIBUTION = ("source", "medium", "channel_group")
@@ -42,6 +43,20 @@ def assert_like_reference(project, files, rules, without=()):
             "system.run_id", "system.reason", *ATTRIBUTION, *without, strict=False
         )
         assert_rows(name, frame, [row | dict.fromkeys(without) for row in expected])
+
+
+def assert_same_store(project, clean):
+    """Every stored table, and all that the days' records count, are as in a store that was built once."""
+    assert_same_tables(project, clean, project.store.tables.stored)
+    records = [
+        {
+            day: record.model_dump(include={"rows", "counts", "new_fields", "fingerprints", "is_rewritten"})
+            for day, record in each.store.state.read().days.items()
+        }
+        for each in (project, clean)
+    ]
+    assert records[0] == records[1]
+    assert verify(project.store, print) == []
 
 
 def ledger_of(project):

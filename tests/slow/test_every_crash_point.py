@@ -7,6 +7,7 @@ import yaml
 
 from tests.core.checks import day
 from tests.core.failures import assert_mended, assert_whole_days, before_each_write, copy_of, in_view
+from tests.core.paths import CORRECTION, REBUILD, forced
 from tests.core.test_forget import traces
 from tests.support import Project, hit
 from usage_platform.deliveries import corrections, forgetting
@@ -20,6 +21,20 @@ def late_hits_in_other_shards(project):
     project.configure(**SETTINGS, engine={"shards": 2})
     project.deliver(hit("b", 2, "00:20"), hit("c", 3), {"client_id": "c"})
     return lambda each: each.run()
+
+
+def late_hits_that_merge_profiles(project):
+    project.deliver(hit("b", 2, "00:20", ids__email="ada@x"), hit("c", 2))
+    return lambda each: each.run()
+
+
+def withdraw_a_late_file(project):
+    project.configure(**SETTINGS, engine={"shards": 2})
+    corrections.redo(project.store, day(1), print)
+    project.run()
+    project.run(hit("b", 1, ids__email="ada@x"))
+    found = corrections.find_deliveries(project.config, project.store.state.read(), ["003.ndjson"])
+    return lambda each: corrections.withdraw(each.store, found, print)
 
 
 def withdraw_the_last_day(project):
@@ -43,28 +58,36 @@ def forget(project):
 
 
 @pytest.mark.parametrize(
-    "prepare",
+    ("prepare", "path"),
     [
-        late_hits_in_other_shards,
-        withdraw_the_last_day,
-        reset_to_another_zone,
-        redo_with_other_source_settings,
-        forget,
+        (late_hits_in_other_shards, REBUILD),
+        (late_hits_that_merge_profiles, CORRECTION),
+        (withdraw_the_last_day, REBUILD),
+        (withdraw_a_late_file, CORRECTION),
+        (reset_to_another_zone, REBUILD),
+        (redo_with_other_source_settings, REBUILD),
+        (forget, REBUILD),
+        (forget, CORRECTION),
     ],
 )
-def test_the_next_run_finishes_what_was_begun(tmp_path, prepare):
+def test_the_next_run_finishes_what_was_begun(tmp_path, prepare, path):
     project = Project(tmp_path / "project", **SETTINGS)
     project.deliver(
         hit(ADA, 1, ids__email="ada@x"), hit("b", 1, "23:50"), {"client_id": ADA}, {"client_id": "b"}
     )
     project.run(hit("b", 2, "00:10"), hit(ADA, 2))
-    before, command = in_view(project), prepare(project)
+    command = prepare(project)
+    before = in_view(project)
     untouched = project.store.state.read()
 
     crashes = []
-    with before_each_write(lambda: crashes.append(copy_of(project, tmp_path / str(len(crashes))))):
+    with (
+        forced(path) as taken,
+        before_each_write(lambda: crashes.append(copy_of(project, tmp_path / str(len(crashes))))),
+    ):
         command(project)
         project.run()
+    assert set(taken) == {path}
     after = in_view(project)
     assert before != after
     assert len(crashes) > 10

@@ -5,6 +5,8 @@ import threading
 import polars as pl
 import pytest
 
+from tests.core import own_tables
+from tests.core.paths import REBUILD, both_paths, forced
 from tests.stores.helpers import (
     EVERY_TABLE,
     STITCHED,
@@ -20,6 +22,7 @@ from usage_platform.analysis import active_users, query
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import flatten
 from usage_platform.deliveries import corrections, forgetting
+from usage_platform.deliveries.verification import verify
 from usage_platform.store import open_store
 from usage_platform.store.state import SeenFile
 
@@ -165,26 +168,58 @@ def test_hits_move_as_they_age_and_late_hits_follow_them(either):
     assert sorted(spanning["client_id"]) == ["late", "new", "old"]
 
 
-def test_late_hits_and_a_publish_that_fails_halfway_end_in_the_clean_tables(either, local):
+@both_paths
+def test_late_hits_and_a_publish_that_fails_halfway_end_in_the_clean_tables(either, local, path):
     project, clean, first = either(**STITCHED), local(**STITCHED), ago(162)
     failing = "clients_daily"
     late = [hit("cy", first + 1, ids__email="ann@example.com"), hit("bob", first + 4, "00:05")]
     project.run(*people(first))
-    before, publish = clients_by_day(project, failing), project.store.tables.publish
+    method = "publish" if path == REBUILD else "publish_patches"
+    before, publish = clients_by_day(project, failing), getattr(project.store.tables, method)
 
-    def fail(table, folders):
+    def fail(table, *rest):
         if table == failing:
             raise OSError("cut off")
-        return publish(table, folders)
+        return publish(table, *rest)
 
-    project.store.tables.publish = fail
-    with pytest.raises(OSError, match="cut off"):
+    setattr(project.store.tables, method, fail)
+    with forced(path), pytest.raises(OSError, match="cut off"):
         project.run(*late)
     assert clients_by_day(project, failing) == before
-    project.store.tables.publish = publish
+    setattr(project.store.tables, method, publish)
     project.run()
     clean.run(*people(first), *late)
     assert_same_stores(project, clean)
+
+
+@both_paths
+def test_late_hits_merge_profiles_and_fill_retention_and_a_withdrawal_undoes_it(either, local, path):
+    settings = STITCHED | {"retention": {"weeks": 1}, "tables": [own_tables.__file__]}
+    project, clean, first = either(**settings), local(**settings), ago(162)
+    hits = [*people(first), hit(None, first), hit("bob", first + 13, plan="paid")]
+    late = [
+        hit("bob", first, "23:55", ids__email="ann@example.com"),
+        hit("cy", first, plan="paid"),
+        hit("cy", first + 8),
+        hit(None, first, "13:00"),
+    ]
+    for each in (project, clean):
+        each.run(*hits)
+    files = [each.deliver(*late) for each in (project, clean)]
+    tables = [name for name in project.store.tables.stored if name != "raw_hits"]
+    with forced(REBUILD):
+        clean.run()
+    with forced(path) as taken:
+        project.run()
+    assert_same_stores(project, clean, [*tables, "raw_hits"])
+    for each, file, its_path in zip((project, clean), files, (path, REBUILD), strict=True):
+        found = corrections.find_deliveries(each.config, each.store.state.read(), [file.name])
+        corrections.withdraw(each.store, found, print)
+        with forced(its_path) as again:
+            each.run()
+        assert (taken, again) == ([path], [its_path])
+    assert_same_stores(project, clean, [*tables, "raw_hits"])
+    assert verify(project.store, print) == []
 
 
 def test_withdraw_redo_and_reset(either, local):
@@ -211,12 +246,15 @@ def test_withdraw_redo_and_reset(either, local):
     assert_same_stores(project, clean)
 
 
-def test_forget_leaves_nothing_in_the_tables_or_the_folder(either):
+@both_paths
+def test_forget_leaves_nothing_in_the_tables_or_the_folder(either, path):
     project = either(**STITCHED)
-    project.run(*people(ago(162)))
+    project.run(*people(ago(162)), *(hit("cy", ago(n), ids__email="cy@example.com") for n in (162, 161)))
     person = forgetting.find_person(project.store, [], [("email", "ann@example.com")])
     forgetting.forget(project.store, person, print)
-    project.run()
+    with forced(path) as taken:
+        project.run()
+    assert taken == [path]
     files = list(project.store.root.rglob("*.parquet"))
     frames = [*map(project.table, EVERY_TABLE), *(flatten(pl.read_parquet(str(file))) for file in files)]
     text = "".join(frame.write_json() for frame in frames) + project.store.state.read().model_dump_json()

@@ -29,7 +29,7 @@ def finish_erasure(store: Store, state: State, clean: Collection[str] = ()) -> N
     erase_from_expired_days(store, state)
     tombstones = Tombstones(state, state.erasing or None, clean)
     for key, delivery in state.deliveries.items():
-        state.mark_stale(erase(store, state, key, delivery, tombstones))
+        erase(store, state, key, delivery, tombstones)
     # A complaint about a file can quote from it, and a damaged file cannot be searched.
     state.files = {name: seen for name, seen in state.files.items() if seen.problem is None}
     remove_folder(store.archive.damaged_folder)
@@ -42,11 +42,11 @@ def finish_erasure(store: Store, state: State, clean: Collection[str] = ()) -> N
 
 def erase(
     store: Store, state: State, key: str, delivery: Delivery, tombstones: Tombstones | None = None
-) -> date:
-    """Rewrites the delivery's parts that hold forgotten people. Returns the first built day among them."""
+) -> None:
+    """Rewrites the delivery's parts that hold forgotten people."""
     if not state.forgotten:
-        return date.max
-    tombstones, first = tombstones or Tombstones(state), date.max
+        return
+    tombstones = tombstones or Tombstones(state)
     for name, part in list(delivery.parts.items()):
         pieces = all_pieces(store, key, delivery, name)
         if pieces[0].file in tombstones.clean:
@@ -63,9 +63,8 @@ def erase(
             left.missing = int((~is_erased.tail(part.missing + part.replaced)).sum()) - left.replaced
             delivery.parts[name] = left
         delivery.erased += int(is_erased.sum())
-        if name != UNDATED and (day := date.fromisoformat(name)) in state.days:
-            first = min(first, day)
-    return first
+        if name != UNDATED:
+            state.mark_rewritten(key, date.fromisoformat(name))
 
 
 def _applied(pieces: list[Piece], verdicts: list[Verdict]) -> Iterator[pl.DataFrame]:

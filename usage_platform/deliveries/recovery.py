@@ -106,7 +106,9 @@ def _only_in_tables(store: Store, state: State, day: date) -> pl.DataFrame:
             key,
             delivery,
             str(day),
-            min(record.inputs.get(key, 0), part.rows) if record and not record.is_stale else None,
+            min(record.inputs.get(key, 0), part.rows)
+            if record and not (record.is_stale or record.is_rewritten)
+            else None,
         )
     ]
     if held:

@@ -109,7 +109,7 @@ class _Standings:
                 delivery.parts |= write_parts(self._store, key, {name: ordered})
                 # As many rows may count as before, but others.
                 if name != UNDATED:
-                    self._state.mark_stale(date.fromisoformat(name))
+                    self._state.mark_rewritten(key, date.fromisoformat(name))
             delivery.parts[name].missing = int((standing == _MISSING).sum())
             delivery.parts[name].replaced = int((standing == _REPLACED).sum())
 

@@ -10,7 +10,7 @@ from usage_platform.core.days import DAY
 from usage_platform.core.hit import flatten, is_open_field, nest
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.writer import BackgroundWriter
-from usage_platform.store.files import ALL_SAMPLES, part_name, samples_of, scan_files, write_file
+from usage_platform.store.files import ALL_SAMPLES, part_name, part_names, samples_of, scan_files, write_file
 from usage_platform.tables.client_past import samples_of_rows
 from usage_platform.tables.table import ALL_DAYS, Table
 
@@ -101,9 +101,11 @@ class DayCache:
     def put(self, table: Table, day: date, frame: pl.DataFrame) -> None:
         """Checks a day and stages it."""
         is_written = table.name not in self._context.unwritten
-        file = self._context.folder / table.name / str(day) / part_name(self._samples) if is_written else None
-        self._writer.submit(table, day, frame, file, is_read_often=self._look_backs[table.name] > 1)
-        self.add(Written({table.name: {day: [str(file)]}} if file else {}, {(table.name, day): frame.height}))
+        folder = self._context.folder / table.name / str(day)
+        files = [folder / name for name in part_names(self._samples, frame.height) if is_written]
+        self._writer.submit(table, day, frame, files, is_read_often=self._look_backs[table.name] > 1)
+        staged = {table.name: {day: list(map(str, files))}} if files else {}
+        self.add(Written(staged, {(table.name, day): frame.height}))
 
     def put_draft(self, table: Table, day: date, frame: pl.DataFrame) -> None:
         """Keeps a day that the next one will revise. It needs a file only if it must outlive this object."""

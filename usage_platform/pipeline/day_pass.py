@@ -1,5 +1,6 @@
 """Runs the catalog's steps for one day, for all clients or for one shard of them."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -73,7 +74,7 @@ class DayPass:
 
 def run_step(step: Step[Any], context: BuildContext, cache: DayCache, results: DayResults) -> None:
     """Computes a step into `results`. A table is also checked and staged."""
-    day = _StepDay(step, context, cache, results)
+    day = _CachedDay(step, context, cache, results)
     if not isinstance(step, Table):
         results.values[step.name] = step.compute(day)
         return
@@ -118,12 +119,22 @@ def _phases(catalog: Catalog) -> tuple[list[Step[Any]], list[Step[Any]], list[St
     )
 
 
-class _StepDay(Day):
-    def __init__(self, step: Step[Any], context: BuildContext, cache: DayCache, results: DayResults) -> None:
-        self._step, self._context, self._cache, self._values = step, context, cache, results.values
-        self.date, self.config, self.first_day = results.day, context.catalog.config, context.first_day
+class StepDay(Day):
+    """Serves a step what it declares, from wherever a subclass has it."""
+
+    def __init__(self, step: Step[Any], context: BuildContext, day: date) -> None:
+        self._step, self._context = step, context
+        self.date, self.config, self.first_day = day, context.catalog.config, context.first_day
         self.run_id, self.usage_since = context.run_id, context.usage_since
         self.first_real_day, self.currency = context.first_real_day, context.currency
+
+    @abstractmethod
+    def _result(self, step: Step[Any]) -> Any:
+        """The day's result of a step. None for a table that has to be read."""
+
+    @abstractmethod
+    def _stored(self, table: Table, days: Sequence[date], *, is_history: bool = False) -> pl.LazyFrame:
+        """Consecutive days of a table. A step's whole look-back `is_history`, and may come condensed."""
 
     @property
     def rates(self) -> dict[str, float]:
@@ -131,26 +142,38 @@ class _StepDay(Day):
 
     def get(self, step: Step[Value]) -> Value:
         self._require(step in self._step.reads, step.name, "reads")
-        return cast(Value, self._values[step.name])
+        return cast(Value, self._result(step))
 
     def rows(self, table: str) -> pl.DataFrame:
         self._require(table in self._step.reads, table, "reads")
-        return self._values[table] if table in self._values else self.scan(table).collect()
+        rows: pl.DataFrame | None = self._result(self._context.catalog[table])
+        return self.scan(table).collect() if rows is None else rows
 
     def scan(self, table: str) -> pl.LazyFrame:
         self._require(table in self._step.reads, table, "reads")
-        if table in self._values:
-            return self.rows(table).lazy()
-        return self._cache.scan(self._context.catalog[table], [self.date])
+        rows: pl.DataFrame | None = self._result(self._context.catalog[table])
+        return self._stored(self._context.catalog[table], [self.date]) if rows is None else rows.lazy()
 
     def earlier(self, table: str, days: Sequence[date] | None = None) -> pl.LazyFrame:
         self._require(table in self._step.looks_back, table, "looks_back")
         declared = self._context.before(self.date, self._step.looks_back[table])
         if days is None:
-            return self._cache.history(self._context.catalog[table], declared)
+            return self._stored(self._context.catalog[table], declared, is_history=True)
         self._require(set(days) <= set(declared), f"other days of {table}", "looks_back")
-        return self._cache.scan(self._context.catalog[table], days)
+        return self._stored(self._context.catalog[table], days)
 
     def _require(self, is_declared: bool, what: str, option: str) -> None:
         if not is_declared:
             raise UsageError(f"`{self._step.name}` takes {what}, which its `{option}` does not list. Add it.")
+
+
+class _CachedDay(StepDay):
+    def __init__(self, step: Step[Any], context: BuildContext, cache: DayCache, results: DayResults) -> None:
+        super().__init__(step, context, results.day)
+        self._cache, self._values = cache, results.values
+
+    def _result(self, step: Step[Any]) -> Any:
+        return self._values.get(step.name)
+
+    def _stored(self, table: Table, days: Sequence[date], *, is_history: bool = False) -> pl.LazyFrame:
+        return self._cache.history(table, days) if is_history else self._cache.scan(table, days)

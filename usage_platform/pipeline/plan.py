@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from usage_platform.config import Config
 from usage_platform.config.source import Source
@@ -38,6 +38,9 @@ class Plan:
     days: list[date]
     # Those from the first one that is missing or outdated: each day builds on the one before.
     stale: list[date]
+    # The first of them, as far as their tables still are what their recorded hits give. A correction can
+    # mend these.
+    sound: list[date]
     # Days that the tables have and should not.
     surplus: list[date]
     # Hits that came too late for `task.start_date`, by day.
@@ -125,19 +128,24 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
     guessed = None if config.revenue.currency else final_currency or _commonest_currency(state, days)
     late: dict[date, int] = {}
     stale: list[date] = []
-    for place, day in enumerate(days[len(expired) :], start=len(expired)):
-        record, current = state.days.get(day), inputs.get(day, {})
+
+    def is_sound(day: date) -> bool:
         # A surplus day has left its traces in all days after it, and in the sessions of the day before.
         is_tainted = bool(surplus) and (surplus[0] < day or (day == days[-1] and surplus[-1] > day))
-        if record and not (
+        return (record := state.days.get(day)) is not None and not (
             record.is_stale
             or is_tainted
             or day in lost
             or _is_overtaken(record, day, first_real_day, guessed)
-        ):
-            if record.inputs == current:
+        )
+
+    for place, day in enumerate(days[len(expired) :], start=len(expired)):
+        record, current = state.days.get(day), inputs.get(day, {})
+        if record and is_sound(day):
+            if not record.differs_from(current):
                 continue
-            if day < bound and record.inputs and record.inputs.items() <= current.items():
+            has_grown = record.inputs and not record.is_rewritten and record.inputs.items() <= current.items()
+            if day < bound and has_grown:
                 late[day] = sum(current.values()) - sum(record.inputs.values())
                 continue
         stale = days[place:]
@@ -158,6 +166,7 @@ def make_plan(store: Store, state: State, now: datetime | None = None) -> Plan:
         first_day,
         days,
         stale,
+        [] if surplus else list(takewhile(is_sound, stale)),
         surplus,
         late,
         unfinished,

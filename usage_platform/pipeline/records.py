@@ -10,7 +10,9 @@ from usage_platform.core.errors import AuditError, ConfigError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import is_open_field
 from usage_platform.core.names import dimension_column
+from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.plan import Plan, source_settings
+from usage_platform.pipeline.rates import Rates, rates_on, read_rates
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.state import State
 from usage_platform.tables import bits28
@@ -19,20 +21,16 @@ from usage_platform.tables.metrics import Metrics
 
 
 def new_records(
-    catalog: Catalog,
-    state: State,
-    plan: Plan,
-    run_id: str,
-    fields: Mapping[date, set[str]],
+    context: BuildContext, state: State, plan: Plan, fields: Mapping[date, set[str]]
 ) -> dict[date, DayRecord]:
     """A record without rows and counts for each day in `fields`, which holds its hits' open fields."""
-    config, start = catalog.config, min(fields, default=date.min)
+    catalog, config, start = context.catalog, context.catalog.config, min(fields, default=date.min)
     known = {name for day, record in state.days.items() if day < start for name in record.new_fields or ()}
     made = {}
     for day in sorted(fields):
         deliveries = plan.inputs.get(day, {})
         made[day] = DayRecord(
-            run_id=run_id,
+            run_id=context.run_id,
             inputs=deliveries,
             fingerprints=built_in_fingerprints(catalog),
             source_settings=sorted({source_settings(state.deliveries[key].source) for key in deliveries}),
@@ -41,6 +39,7 @@ def new_records(
             column_types=column_types(config),
             new_fields=sorted(fields[day] - known),
             first_real_day=plan.first_real_day,
+            rates=_rates_fingerprint(context.rates, day),
             rows={},
             counts={},
         )
@@ -89,6 +88,22 @@ def days_under_other_settings(catalog: Catalog, state: State) -> list[date]:
             if name in todays
         )
     ]
+
+
+def days_built_otherwise(catalog: Catalog, state: State) -> set[date]:
+    """The days that a build of the same hits could change, in any table."""
+    rates = read_rates(catalog.config)
+    return {
+        *days_under_other_settings(catalog, state),
+        *(
+            day
+            for day, record in state.days.items()
+            if record.rates != _rates_fingerprint(rates, day)
+            or any(
+                record.fingerprints.get(each.name) != catalog.fingerprint(each.name) for each in catalog.daily
+            )
+        ),
+    }
 
 
 def known_fields(state: State, days: Sequence[date]) -> tuple[date | None, set[str]]:
@@ -158,6 +173,10 @@ def column_types(config: Config) -> dict[str, str]:
         for section, metrics in (("sessions", config.sessions.metrics), ("clients", config.clients.metrics))
         for name, sql in metrics.items()
     }
+
+
+def _rates_fingerprint(rates: Rates, day: date) -> str | None:
+    return fingerprint(sorted(known.items())) if (known := rates_on(rates, day)) else None
 
 
 def _usage_fingerprints(config: Config) -> dict[str, str]:

@@ -43,10 +43,15 @@ def choose_shards(engine: Engine, rows: int) -> list[range]:
     return [range(*bounds) for bounds in pairwise(len(ALL_SAMPLES) * n // count for n in range(count + 1))]
 
 
+def in_turn(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """The mapper of this process."""
+    return [function(item) for item in items]
+
+
 @contextmanager
 def connect(engine: Engine) -> Iterator[Mapper]:
     if engine.type == "local":
-        yield lambda function, items: [function(item) for item in items]
+        yield in_turn
         return
     try:
         from distributed import Client, LocalCluster

@@ -20,6 +20,7 @@ from usage_platform.pipeline.raw import pieces_of, read_day
 from usage_platform.pipeline.writer import BackgroundWriter
 from usage_platform.store import Store
 from usage_platform.store.day_records import DayRecord
+from usage_platform.store.patches import Patch
 from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
 from usage_platform.tables.table import Table
@@ -31,8 +32,32 @@ class Staged:
 
     # By table and day. A table can have more days than the stretch: the day before, or all if it is new.
     folders: dict[str, dict[date, UPath]] = field(default_factory=dict)
-    # Of every day that changes.
+    # The tables of which only some clients' rows are replaced. Their `folders` hold what the store needs.
+    patches: dict[str, dict[date, Patch]] = field(default_factory=dict)
+    # The days that change in a table which the store holds elsewhere.
+    unwritten: dict[str, list[date]] = field(default_factory=dict)
+    # Of every day that changes, or is fresh again.
     records: dict[date, DayRecord] = field(default_factory=dict)
+
+    def days_of(self, table: str) -> list[date]:
+        return sorted(self.folders.get(table) or self.unwritten.get(table, ()))
+
+
+def build_context(store: Store, plan: Plan, run_id: str) -> BuildContext:
+    catalog = store.catalog
+    unwritten = {table.name for table in catalog.daily} - {catalog[n].name for n in store.tables.stored}
+    return BuildContext(
+        catalog,
+        run_id,
+        store.root / "staging" / run_id,
+        plan.days[0],
+        plan.days[-1],
+        first_real_day=plan.first_real_day,
+        currency=plan.currency,
+        rates=read_rates(store.config),
+        usage_since={},
+        unwritten=frozenset(unwritten),
+    )
 
 
 class Staging:
@@ -40,21 +65,7 @@ class Staging:
 
     def __init__(self, store: Store, state: State, plan: Plan, run_id: str, mapper: shards.Mapper) -> None:
         self._store, self._state, self._plan, self._mapper = store, state, plan, mapper
-        self._catalog = catalog = store.catalog
-        unwritten = {table.name for table in catalog.daily} - {catalog[n].name for n in store.tables.stored}
-        folder = store.root / "staging" / run_id
-        self._context = BuildContext(
-            catalog,
-            run_id,
-            folder,
-            plan.days[0],
-            plan.days[-1],
-            first_real_day=plan.first_real_day,
-            currency=plan.currency,
-            rates=read_rates(store.config),
-            usage_since={},
-            unwritten=frozenset(unwritten),
-        )
+        self._catalog, self._context = store.catalog, build_context(store, plan, run_id)
         self._written = Written()
         # The `ids.*` and `properties.*` of each day of the pass.
         self._fields: dict[date, set[str]] = {}
@@ -98,6 +109,7 @@ class Staging:
                 staged.folders[table.name] = {
                     d: self._context.folder / table.name / str(d) for d in sorted(days)
                 }
+        staged.unwritten = {name: sorted(self._fields) for name in self._context.unwritten}
         staged.records = self._records()
         return staged
 
@@ -132,8 +144,7 @@ class Staging:
 
     def _stored(self, table: Table, days: Sequence[date]) -> dict[date, list[str]]:
         tables = self._store.tables
-        name = next(name for name in tables.stored if self._catalog[name] is table)
-        return tables.files(name, days) if days else {}
+        return tables.files(tables.stored_name(table.name), days) if days else {}
 
     def _preload(self, cache: DayCache, files: Files) -> None:
         for name, of_days in files.items():
@@ -189,7 +200,7 @@ class Staging:
 
     def _records(self) -> dict[date, DayRecord]:
         state, catalog = self._state, self._catalog
-        changed = records.new_records(catalog, state, self._plan, self._context.run_id, self._fields)
+        changed = records.new_records(self._context, state, self._plan, self._fields)
         for day in sorted({day for _, day in self._written.rows}):
             record = changed[day] = changed.get(day) or state.days[day].model_copy(deep=True)
             record.counts |= self._counts[day]

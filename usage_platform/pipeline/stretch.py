@@ -5,6 +5,7 @@ from datetime import date
 
 from usage_platform.core.days import DAY, days_between
 from usage_platform.pipeline import records, shards
+from usage_platform.pipeline.correction import stage_correction
 from usage_platform.pipeline.plan import make_plan, require_plausible_span
 from usage_platform.pipeline.staging import Staged, Staging
 from usage_platform.store import Store
@@ -19,7 +20,7 @@ class Stretch:
     """
 
     def __init__(self, store: Store, requested: Sequence[date] | None = None) -> None:
-        """Without `requested`, takes the next stale days.
+        """Without `requested`, takes the next stale days, and corrects them if that is cheaper.
 
         With it, takes those that can be built, the stale days before them, and the built days after
         them that they change.
@@ -29,6 +30,9 @@ class Stretch:
         self.plan = plan = make_plan(store, self.state)
         require_plausible_span(store.config, plan)
         self.staged = Staged()
+        # How many clients were recomputed, once `stage` has chosen a correction.
+        self.corrected_clients: int | None = None
+        self._may_correct = requested is None
         self._outdated_days = {
             *records.days_under_older_rules(store.catalog, self.state),
             *records.days_under_other_settings(store.catalog, self.state),
@@ -51,6 +55,12 @@ class Stretch:
             return self.staged
         if self.plan.lost_for_good:
             raise lost_for_good(self.plan.lost_for_good)
+        if self._may_correct and (correction := stage_correction(self.store, self.state, self.plan, run_id)):
+            scope, self.staged = correction
+            self.days, self.corrected_clients = scope.days, len(scope.clients)
+            for day in self.days:
+                on_day(day)
+            return self.staged
         # Surplus days are no history to build on.
         earlier = {day: record for day, record in self.state.days.items() if day not in self.plan.surplus}
         state = self.state.model_copy(update={"days": earlier})
@@ -67,7 +77,12 @@ class Stretch:
         """Brings the staged days into view, and returns what that cost by table."""
         self._mark_stale()
         tables = self.store.tables
-        transfers = {name: tables.publish(name, folders) for name, folders in self.staged.folders.items()}
+        transfers = {
+            name: tables.publish_patches(name, patches, folders)
+            if (patches := self.staged.patches.get(name))
+            else tables.publish(name, folders)
+            for name, folders in self.staged.folders.items()
+        }
         self._record()
         return transfers
 
@@ -120,7 +135,7 @@ class Stretch:
         for day, record in self.staged.records.items():
             record.seals = kept.get(day, {})
         for name, folders in self.staged.folders.items():
-            for day, seal in self.store.tables.seals("hits_all" if name == "hits" else name, folders).items():
+            for day, seal in self.store.tables.seals(self.store.tables.stored_name(name), folders).items():
                 self.state.days[day].seals[name] = seal
         self.state.unrecorded -= set(self.days)
         self.store.state.write(self.state)

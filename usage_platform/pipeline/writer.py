@@ -1,6 +1,7 @@
 """Checks and writes computed days in the background, while the next one is computed."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import date
 from types import TracebackType
@@ -9,7 +10,7 @@ import polars as pl
 from upath import UPath
 
 from usage_platform.pipeline.audit import audit
-from usage_platform.store.files import write_file
+from usage_platform.store.files import write_files
 from usage_platform.tables.table import Table
 
 # A pandera pass has a fixed cost, so small days are checked together. All are before any is published.
@@ -37,24 +38,24 @@ class BackgroundWriter:
             self._audit()
 
     def submit(
-        self, table: Table, day: date, frame: pl.DataFrame, file: UPath | None, is_read_often: bool
+        self, table: Table, day: date, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool
     ) -> None:
-        """Checks a day, and writes it if there is a file. One day per table waits at most, for memory."""
+        """Checks a day, and writes it if there are files. One day per table waits at most, for memory."""
         self.wait(table.name)
-        self._pending[table.name] = self._thread.submit(self._stage, table, day, frame, file, is_read_often)
+        self._pending[table.name] = self._thread.submit(self._stage, table, day, frame, files, is_read_often)
 
     def wait(self, table: str) -> None:
         if table in self._pending:
             self._pending.pop(table).result()
 
     def _stage(
-        self, table: Table, day: date, frame: pl.DataFrame, file: UPath | None, is_read_often: bool
+        self, table: Table, day: date, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool
     ) -> None:
         self._unchecked[table][day] = frame
         if sum(map(len, self._unchecked[table].values())) >= _AUDIT_ROWS:
             self._audit()
-        if file is not None:
-            write_file(frame, file, is_read_often=is_read_often)
+        if files:
+            write_files(frame, files, is_read_often=is_read_often)
 
     def _audit(self) -> None:
         """Checks every table, since even a day's few rows of `trash` hold all its hits' text in memory."""

@@ -25,13 +25,22 @@ class DayRecord(BaseModel):
     new_fields: list[str] | None = None
     # The first day that was not stray when it was built. None where that was not recorded.
     first_real_day: date | None = None
+    # The fingerprint of the day's exchange rates, if it had any.
+    rates: str | None = None
     # Rows by table. It lacks the tables that did not exist when it was built, and those that have expired.
     rows: dict[str, int]
     # Hits trashed or left out of sessions by reason, amounts by currency, and the day's users.
     counts: dict[str, int]
     # By table, where the store seals its files. Format 1 recorded none.
     seals: dict[str, str] = {}
+    # Its tables cannot be built on, or corrected.
     is_stale: bool = False
+    # Some of its rows in the archive have changed in place, which `inputs` may not show.
+    is_rewritten: bool = False
+
+    def differs_from(self, inputs: dict[str, int]) -> bool:
+        """Whether it was built from other rows than the archive holds, which are `inputs`."""
+        return self.is_rewritten or self.inputs != inputs
 
     def counts_of(self, kind: str) -> dict[str, int]:
         """The counts whose names begin with `kind`, by the rest of their names."""

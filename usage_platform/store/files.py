@@ -1,6 +1,7 @@
 """Reading and writing the Parquet files that all stores deal in."""
 
 import io
+import math
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,14 +16,30 @@ from usage_platform.core.hit import flatten, nest
 from usage_platform.core.paths import is_local
 
 ALL_SAMPLES = range(100)
+# A correction rewrites a file for one row, so a large day lies in several.
+FILE_ROWS = 100_000
+_FILES_AT_ONCE = 4
 _ROWS_AT_ONCE = 500_000
 
 
 def write_file(frame: pl.DataFrame | pl.LazyFrame, file: UPath, *, is_read_often: bool = False) -> None:
     """Writes a flat frame, nested, and through to the disk. Categorical columns are read back as text."""
+    _sink(frame, file, is_read_often).collect(engine="streaming")
+
+
+def write_files(frame: pl.DataFrame, files: Sequence[UPath], *, is_read_often: bool) -> None:
+    """Writes a frame like `write_file`, in as many equal runs of rows as there are files."""
+    rows = math.ceil(frame.height / len(files))
+    runs = [(frame.slice(rows * number, rows), file) for number, file in enumerate(files)]
+    for start in range(0, len(runs), _FILES_AT_ONCE):
+        sinks = [_sink(run, file, is_read_often) for run, file in runs[start : start + _FILES_AT_ONCE]]
+        pl.collect_all(sinks, engine="streaming")
+
+
+def _sink(frame: pl.DataFrame | pl.LazyFrame, file: UPath, is_read_often: bool) -> pl.LazyFrame:
     nested = nest(frame.lazy())
     has_categories = any(isinstance(dtype, pl.Categorical) for dtype in frame.collect_schema().dtypes())
-    nested.sink_parquet(
+    return nested.sink_parquet(
         str(file),
         # LZ4 takes twice the room, and a third of the time to read.
         compression="lz4" if is_read_often else "zstd",
@@ -31,6 +48,7 @@ def write_file(frame: pl.DataFrame | pl.LazyFrame, file: UPath, *, is_read_often
         metadata=_as_text(tuple(nested.collect_schema().items())) if has_categories else None,
         sync_on_close="data",
         mkdir=True,
+        lazy=True,
     )
 
 
@@ -46,19 +64,30 @@ def part_name(samples: range) -> str:
     return f"part-{samples[0]:02}-{samples[-1]:02}.parquet"
 
 
+def part_names(samples: range, rows: int) -> list[str]:
+    """The files that so many rows of a shard's day are written to."""
+    count = round(rows / FILE_ROWS)
+    if count <= 1:
+        return [part_name(samples)]
+    return [part_name(samples).replace(".", f"-{number:03}.") for number in range(count)]
+
+
 def samples_of(file: str) -> range:
     """The `sample_id`s that a file of a day can hold."""
-    span = re.search(r"part-(\d\d)-(\d\d)\.parquet$", file)
+    span = re.search(r"part-(\d\d)-(\d\d)(-\d+)?\.parquet$", file)
     return range(int(span[1]), int(span[2]) + 1) if span else ALL_SAMPLES
 
 
-def scan_files(files: Sequence[str], schema: Mapping[str, pl.DataType] | None = None) -> pl.LazyFrame:
+def scan_files(
+    files: Sequence[str], schema: Mapping[str, pl.DataType] | None = None, *, file_column: str | None = None
+) -> pl.LazyFrame:
     """Scans files whose columns may differ, as `schema` or else as the union of their columns."""
     return pl.scan_parquet(
         list(files),
         schema=pl.Schema(schema or union_schema(files)),
         glob=False,
         hive_partitioning=False,
+        include_file_paths=file_column,
         missing_columns="insert",
         extra_columns="ignore",
         cast_options=pl.ScanCastOptions(missing_struct_fields="insert", extra_struct_fields="ignore"),

@@ -77,6 +77,11 @@ class State(Manifest):
             if day >= max(since, self.expiry.before):
                 record.is_stale = True
 
+    def mark_rewritten(self, delivery_id: str, day: date) -> None:
+        """Notes that some of a delivery's rows of a day have changed. The next run finds out whose."""
+        if day in self.days and delivery_id in self.days[day].inputs:
+            self.days[day].is_rewritten = True
+
 
 class StateStore(ABC):
     """Keeps the state, and the lock that lets one writer change the store at a time."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date
 
@@ -12,7 +13,9 @@ from usage_platform.config import Config
 from usage_platform.core.days import describe_days
 from usage_platform.core.errors import StoreError
 from usage_platform.core.hit import flatten, nest
+from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import scan_files
+from usage_platform.store.patches import ClientRows, Patch
 from usage_platform.store.state import State
 from usage_platform.tables.catalog import Catalog
 
@@ -49,7 +52,11 @@ class TableStore(ABC):
         names = (
             table.name for table in self.catalog.daily if self.copies_raw_hits or table.name != "raw_hits"
         )
-        return ["hits_all" if name == "hits" else name for name in names]
+        return list(map(self.stored_name, names))
+
+    @staticmethod
+    def stored_name(table: str) -> str:
+        return "hits_all" if table == "hits" else table
 
     @abstractmethod
     def prepare(self) -> None:
@@ -72,6 +79,24 @@ class TableStore(ABC):
 
         A day of `hits` goes to `hits_longterm` if it is old enough or lies there already.
         """
+
+    @abstractmethod
+    def client_rows(self, clients: pl.Series) -> AbstractContextManager[ClientRows]:
+        """A reader of these clients' rows, for the holder of the lock."""
+
+    @abstractmethod
+    def stage_patches(self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]) -> None:
+        """Writes to each day's folder the files that `publish_patches` needs. Changes nothing in view."""
+
+    @abstractmethod
+    def publish_patches(
+        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
+    ) -> Transfer:
+        """Replaces some clients' rows, each day atomically."""
+
+    @abstractmethod
+    def are_as_recorded(self, table: str, records: Mapping[date, DayRecord]) -> bool:
+        """Whether these days of a table are what was published, as far as that is cheap to tell."""
 
     @abstractmethod
     def publish_rejected(self, staged: UPath | None) -> None:

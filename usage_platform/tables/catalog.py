@@ -109,6 +109,16 @@ class Catalog:
         """The tables of which the pass takes the whole day before."""
         return [table.name for table in self.daily if self.look_back(table.name, self.day_pass) == 1]
 
+    @cached_property
+    def is_correctable(self) -> bool:
+        """Whether each table of the pass can follow a change to some clients without the others."""
+        tables = (table for table in self.daily if table not in self.followers)
+        return all(table.per_client or table.per_group or table.adjust for table in tables)
+
+    def is_read_often(self, name: str) -> bool:
+        """Whether the pass takes a table's day on several later days."""
+        return self.look_back(name, self.day_pass) > 1
+
     def reads(self, step: Step[Any]) -> list[Step[Any]]:
         """What a step takes from the same day."""
         return [self[each] if isinstance(each, str) else each for each in step.reads]

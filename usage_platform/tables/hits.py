@@ -160,7 +160,7 @@ def _count_amounts(day: Day, rows: pl.DataFrame) -> dict[str, int]:
     counts = {
         money.NAMED: money.count_currencies(currencies.filter(verdicts.statuses() != DUPLICATE)),
         money.WITHOUT_RATE: money.count_currencies(rows["currency"].filter(is_left_out)),
-        money.CONVERTED_TO: Counter(filter(None, [converted.currency])),
+        money.CONVERTED_TO: Counter({converted.currency: currencies.count()} if converted.currency else {}),
     }
     return {kind + code: number for kind, numbers in counts.items() for code, number in numbers.items()}
 

@@ -7,15 +7,15 @@ groups only merge, and every profile lies within one.
 An alias is stored as a login on the client that has the previous id, whether or not there is such a client.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 
 import polars as pl
 
 from usage_platform.config import Config
 from usage_platform.config.models import StitchingKey
-from usage_platform.core.hit import TIMESTAMP
-from usage_platform.tables.client_ids import ARRIVALS, CLIENT_IDS, LOGIN
+from usage_platform.core.hit import TIMESTAMP, is_placeholder
+from usage_platform.tables.client_ids import ARRIVALS, CLIENT_IDS, LOGIN, PREVIOUS_ID
 from usage_platform.tables.lookups import latest_among
 from usage_platform.tables.ordering import detached
 from usage_platform.tables.stitching import judge_links, limit
@@ -50,6 +50,7 @@ def table(config: Config) -> Table:
         key=tuple(_LINK),
         compute=lambda day: detached(day.get(STITCHED)[0]),
         reads=[STITCHED],
+        per_group=True,
         is_internal=True,
         shown_as="profiles",
     )
@@ -185,6 +186,33 @@ def _revise(links: pl.DataFrame, ages: pl.DataFrame, new_aliases: pl.DataFrame) 
     now = {name: pl.coalesce(f"{name}:now", name) for name in (*_AGE, "is_alias")}
     is_revised = pl.any_horizontal(pl.col(name).ne_missing(value) for name, value in now.items())
     return joined.with_columns(**now, is_revised=is_revised).select(links.columns)
+
+
+def connected(
+    clients: pl.Series, hits: Sequence[pl.DataFrame], links: pl.DataFrame, config: Config
+) -> Iterator[pl.Series]:
+    """Ever wider circles around some clients, until one holds all that stitching could connect with them.
+
+    `hits` are theirs, and may bring links that are not yet among `links`. Since an alias names a login
+    or a client, any value may be a client's id.
+    """
+    keys = [key.key for key in config.stitching_keys]
+    fields = [*(f"ids.{key}" for key in keys), *([PREVIOUS_ID] if LOGIN in keys else [])]
+    values = [frame[name] for frame in hits for name in fields if name in frame.columns]
+    named = pl.concat([clients.clear(), *values]).to_frame("value").filter(~is_placeholder(pl.col("value")))
+    aliases = [
+        frame[PREVIOUS_ID].drop_nulls() for frame in hits if PREVIOUS_ID in {*fields} & {*frame.columns}
+    ]
+    circle = pl.concat([clients, *aliases]).unique()
+    reached = news = pl.concat([circle, named["value"]]).unique()
+    while len(news):
+        yield circle
+        near = links.filter(pl.any_horizontal(pl.col("client_id", "value").is_in(news.implode())))
+        circle = pl.concat([circle, near["client_id"]]).unique()
+        ends = pl.concat([near["client_id"], near["value"]]).unique()
+        news = ends.filter(~ends.is_in(reached.implode()))
+        reached = pl.concat([reached, news])
+    yield circle
 
 
 def over_limit(links: pl.LazyFrame) -> pl.LazyFrame:

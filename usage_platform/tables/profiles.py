@@ -35,6 +35,7 @@ def table(config: Config) -> Table:
         compute=lambda day: detached(day.get(CHANGES)),
         reads=[CHANGES],
         fields=id_fields(config),
+        per_group=True,
         counts=_count_people,
     )
 

@@ -9,9 +9,11 @@ from usage_platform.config import Config
 from usage_platform.core.days import DAY, days_between
 from usage_platform.tables import bits28
 from usage_platform.tables.cohorts import newcomers, wilson_interval
-from usage_platform.tables.table import Day, Step, Table, optional, required
+from usage_platform.tables.table import Adjustment, Day, Step, Table, optional, required
 
 _SUNDAY = 6
+_COHORT = ["kind", "anchor_date"]
+_COUNTS = ["total_clients", "n_week_clients"]
 
 _COLUMNS = {
     "submission_date": required(pl.Date, "The week's last day."),
@@ -60,6 +62,7 @@ def table(config: Config) -> Table:
         compute=lambda day: _report(day.date, day.get(tallies), day.config),
         reads=[tallies],
         settings=["retention"],
+        adjust=_adjust,
         preview=_preview,
     )
 
@@ -113,21 +116,42 @@ def _working_name(dimension: str) -> str:
 
 
 def _report(day: date, tallies: pl.DataFrame, config: Config) -> pl.DataFrame:
-    cohort = ["kind", "anchor_date"]
-    counts = ["total_clients", "n_week_clients"]
-    successes, trials = pl.col("n_week_clients"), pl.col("total_clients")
-    low, high = wilson_interval(successes, trials)
-    flagged = tallies.with_columns(pl.col("is_warm_up").any().over(cohort))
+    flagged = tallies.with_columns(pl.col("is_warm_up").any().over(_COHORT))
     values = {"all": pl.lit(None, pl.String)} | {
         name: pl.col(_working_name(name)) for name in config.retention.by
     }
+    cells = (
+        flagged.select(*_COHORT, *_COUNTS, "is_warm_up", dimension=pl.lit(name), value=value)
+        for name, value in values.items()
+    )
+    return _sum_up(day, pl.concat(cells))
+
+
+def _adjust(change: Adjustment) -> pl.DataFrame:
+    def warming(rows: pl.DataFrame) -> set[date]:
+        return set(rows.filter("is_warm_up")["anchor_date"])
+
+    def has_others(anchor: date) -> bool:
+        # A client that only looks new has no creation date, so it joins on its anchor.
+        joined = newcomers(change.others("clients_daily", anchor), change.first_day, change.first_real_day)
+        return joined.select(pl.any("is_warm_up")).collect().item()  # type: ignore[no-any-return]
+
+    doubtful = warming(change.before) - warming(change.after)
+    anchors = (warming(change.stored) - doubtful) | warming(change.after) | set(filter(has_others, doubtful))
+    is_warm_up = (pl.col("kind") == "new") & pl.any_horizontal(
+        False, *(pl.col("anchor_date") == a for a in anchors)
+    )
+    cells = pl.concat([change.stored, change.after, change.before.with_columns(-pl.col(_COUNTS))])
+    return _sum_up(change.day, cells.select(*_COHORT, *_COUNTS, "dimension", "value", is_warm_up=is_warm_up))
+
+
+def _sum_up(day: date, cells: pl.DataFrame) -> pl.DataFrame:
+    successes, trials = pl.col("n_week_clients"), pl.col("total_clients")
+    low, high = wilson_interval(successes, trials)
     return (
-        pl.concat(
-            flagged.select(*cohort, *counts, "is_warm_up", dimension=pl.lit(name), value=value)
-            for name, value in values.items()
-        )
-        .group_by(*cohort, "is_warm_up", "dimension", "value")
+        cells.group_by(*_COHORT, "is_warm_up", "dimension", "value")
         .sum()
+        .filter(trials != 0)
         .with_columns(
             submission_date=pl.lit(day),
             period=((pl.lit(day) - pl.col("anchor_date")).dt.total_days() // 7).cast(pl.Int32),
@@ -135,7 +159,7 @@ def _report(day: date, tallies: pl.DataFrame, config: Config) -> pl.DataFrame:
             ci_low=low,
             ci_high=high,
         )
-        .sort(*cohort, "dimension", "value")
+        .sort(*_COHORT, "dimension", "value")
     )
 
 

@@ -56,6 +56,21 @@ class Balance:
     right: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Adjustment:
+    """How a correction of some clients bears on a day of a table that sums over all."""
+
+    day: datetime.date
+    first_day: datetime.date
+    first_real_day: datetime.date
+    stored: pl.DataFrame
+    # What the table's function gives for those clients alone.
+    before: pl.DataFrame
+    after: pl.DataFrame
+    # All other clients' rows of a table's day.
+    others: Callable[[str, datetime.date], pl.LazyFrame]
+
+
 @dataclass(frozen=True, eq=False)
 class Step(Generic[Value]):
     """Something that is computed once a day. One that is no `Table` is shared by its readers, not stored."""
@@ -104,6 +119,11 @@ class Table(Step[pl.DataFrame | pl.LazyFrame]):
 
     # Given the previous day's rows, returns them as this day leaves them. It must be safe to repeat.
     revise: Callable[["Day", pl.DataFrame], pl.DataFrame] | None = None
+    # For a correction of a table across clients, one of these two. Whether a client's rows depend only on
+    # the clients that `id_links` connects it with.
+    per_group: bool = False
+    # Returns the day's rows once some clients' share in its sums has changed.
+    adjust: Callable[[Adjustment], pl.DataFrame] | None = None
     # The only columns that the pass takes from earlier days, if not all. Saves memory.
     carried: Sequence[str] = ()
     # Folds a day into one frame that serves readers of ALL_DAYS as the days themselves would. Saves time.

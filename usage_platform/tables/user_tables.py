@@ -148,7 +148,16 @@ def _faults(table: Table) -> Iterator[str]:
     for name in table.fields:
         if (stored := names.hit_field(name)) != name:
             yield f"names the field `{name}`, which is stored as `{stored}`. Write that."
-    for option in ("revise", "condense", "carried", "is_open", "is_internal", "shown_as"):
+    for option in (
+        "revise",
+        "per_group",
+        "adjust",
+        "condense",
+        "carried",
+        "is_open",
+        "is_internal",
+        "shown_as",
+    ):
         if getattr(table, option):
             yield f"sets {option}, which only a built-in table can."
 

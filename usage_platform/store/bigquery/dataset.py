@@ -156,17 +156,23 @@ class Dataset:
             retrying(self.connection.run)(statement)
 
     @contextmanager
-    def staged(self, file: Path, columns: Dtypes, rows: int) -> Iterator[bigquery.Table]:
-        """A table that holds a Parquet file's rows. It expires, should this process be killed."""
+    def temporary(self, columns: Dtypes) -> Iterator[bigquery.Table]:
+        """An empty table that is deleted after use. It expires, should this process be killed."""
         table = bigquery.Table(f"{self.id}.{_STAGING}_{secrets.token_hex(8)}", fields_of(columns, {}))
         table.expires, table.labels = datetime.now(UTC) + DAY, {LABEL: _STAGING}
         self.client.create_table(table, exists_ok=True)
         try:
-            self.load(file, table, rows)
             yield table
         finally:
             with suppress(GoogleAPICallError):
                 self.client.delete_table(table, not_found_ok=True)
+
+    @contextmanager
+    def staged(self, file: Path, columns: Dtypes, rows: int) -> Iterator[bigquery.Table]:
+        """A temporary table that holds a Parquet file's rows."""
+        with self.temporary(columns) as table:
+            self.load(file, table, rows)
+            yield table
 
     def load(self, file: Path, table: bigquery.Table, rows: int) -> None:
         """Fills an empty table from a Parquet file."""
@@ -174,7 +180,7 @@ class Dataset:
         # Without it, BigQuery stores every list as an empty one.
         parquet.enable_list_inference = True
         settings = bigquery.LoadJobConfig(
-            schema=table.schema,
+            schema=fields_of(columns, {}),
             source_format="PARQUET",
             parquet_options=parquet,
             create_disposition="CREATE_NEVER",

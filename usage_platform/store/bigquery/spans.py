@@ -12,6 +12,8 @@ from usage_platform.core.days import DAY, days_between
 MAX_DAYS = 160
 # Of Parquet. Bounds the scratch file of an upload, and how long its MERGE takes.
 MAX_BYTES = 2**31
+# The column of a staged patch that marks a client and day whose stored rows go.
+IS_GONE = "_is_gone"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,15 @@ def spans(days: Iterable[date], sizes: Mapping[date, int] | None = None) -> list
     return found
 
 
+def covering(days: Iterable[date]) -> list[Span]:
+    """As few spans as cover the days, and any in between."""
+    found: list[Span] = []
+    for day in sorted(days):
+        is_near = bool(found) and (day - found[-1].first).days < MAX_DAYS
+        found.append(Span(found.pop().first if is_near else day, day))
+    return found
+
+
 def literal(value: date) -> str:
     if not isinstance(value, datetime):
         return f"DATE '{value}'"
@@ -94,6 +105,29 @@ def replace(table: Table, staging: Table, twin: Table | None) -> str:
         f"MERGE {quoted(table)} AS stored USING {quoted(staging)} AS staged ON FALSE\n"
         f"WHEN NOT MATCHED BY SOURCE AND {within(table, 'stored.')} THEN DELETE\n"
         f"WHEN NOT MATCHED THEN INSERT ({_columns(staging)}) VALUES ({_columns(staging, 'staged.')})"
+    )
+
+
+def replace_clients(table: Table, staging: Table) -> str:
+    """The SQL that deletes the rows that a staged patch marks, and adds its other rows."""
+    day = day_column(table)
+    names = [f"`{field.name}`" for field in staging.schema if field.name != IS_GONE]
+    return (
+        f"MERGE {quoted(table)} AS stored USING {quoted(staging)} AS staged\n"
+        f"ON staged.{IS_GONE} AND {within(table, 'stored.')} AND stored.`{day}` = staged.`{day}`\n"
+        "AND IFNULL(stored.client_id, '') = staged.client_id\n"
+        "WHEN MATCHED THEN DELETE\n"
+        f"WHEN NOT MATCHED AND NOT staged.{IS_GONE} THEN INSERT ({', '.join(names)})\n"
+        f"VALUES ({', '.join(f'staged.{name}' for name in names)})"
+    )
+
+
+def copy_clients(source: Table, clients: Table, target: Table) -> str:
+    """The SQL that copies a span's rows of the clients in a table."""
+    columns = _columns(target)
+    return (
+        f"INSERT INTO {quoted(target)} ({columns}) SELECT {columns} FROM {quoted(source)}\n"
+        f"WHERE {within(source)} AND IFNULL(client_id, '') IN (SELECT client_id FROM {quoted(clients)})"
     )
 
 

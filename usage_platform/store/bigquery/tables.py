@@ -2,7 +2,9 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +18,16 @@ from usage_platform.core.days import DAY, day_of
 from usage_platform.core.errors import StoreError
 from usage_platform.core.hit import flatten, is_open_field
 from usage_platform.sql.views import VIEWS
-from usage_platform.store.bigquery import spans, writing
+from usage_platform.store.bigquery import patching, spans, writing
 from usage_platform.store.bigquery.connection import explained, retrying
 from usage_platform.store.bigquery.folder import Mirror, mirrored_days
 from usage_platform.store.bigquery.lease import read_row
 from usage_platform.store.bigquery.reading import TableReader
 from usage_platform.store.bigquery.schema import dtypes_of
 from usage_platform.store.bigquery.state import BigQueryState
+from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import scan_files, scratch_folder, write_file
+from usage_platform.store.patches import ClientRows, Patch, columns_of, write_patched_days
 from usage_platform.store.state import State
 from usage_platform.store.tables import SHORT_TERM_DAYS, TableStore, Transfer, lost_for_good
 
@@ -107,7 +111,7 @@ class BigQueryTables(TableStore):
             if table in self.catalog.user_tables and self._needs_remaking(table):
                 self.drop_table(table)
                 self.dataset.create(table)
-            main = self.dataset.widen(table, writing.columns_in([f for each in files.values() for f in each]))
+            main = self.dataset.widen(table, columns_of([f for each in files.values() for f in each]))
             writing.check_days(main, files)
             self._mirror.remove(table, staged)
             for home, twin, days in self._homes(table, main, list(staged)):
@@ -119,16 +123,42 @@ class BigQueryTables(TableStore):
                         )
                     )
         self._keep_in_mirror(table, parts)
-        downloaded = self.dataset.connection.bytes_read.pop(main.table_id, 0)
-        return Transfer(
-            sum(each.bytes_written for each in transfers),
-            sum(each.bytes_read for each in transfers) + downloaded,
-        )
+        return self._total(transfers, main)
+
+    @contextmanager
+    def client_rows(self, clients: pl.Series) -> Iterator[ClientRows]:
+        with scratch_folder(self._root) as scratch, ExitStack() as cleanup:
+            yield patching.BigQueryClientRows(self.dataset, clients, self._mirror.files, scratch, cleanup)
+
+    def stage_patches(self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]) -> None:
+        mirrored = {day: replace(patch, holders=None) for day, patch in patches.items()}
+        is_read_often = self.catalog.is_read_often(table)
+        write_patched_days(self._mirror.files(table), mirrored, folders, is_read_often=is_read_often)
+
+    def publish_patches(
+        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
+    ) -> Transfer:
+        columns = {name: dtype for patch in patches.values() for name, dtype in patch.rows.schema.items()}
+        mirrored, transfers = patches.keys() & self._mirror.files(table).keys(), []
+        with explained(f"publish {table}"), scratch_folder(self._root) as scratch:
+            self._state.confirm_lock()
+            main = self.dataset.widen(table, columns)
+            self._mirror.remove(table, patches)
+            for home, days in self._present_homes(table, main, sorted(patches)):
+                for span in spans.covering(days):
+                    within = {day: patches[day] for day in days if span.first <= day <= span.last}
+                    transfers.append(patching.merge(self.dataset, self._state.lease, home, within, scratch))
+        self._keep_in_mirror(table, {day: sorted(folders[day].glob("part-*.parquet")) for day in mirrored})
+        return self._total(transfers, main)
+
+    def are_as_recorded(self, table: str, records: Mapping[date, DayRecord]) -> bool:
+        found = self.count_rows(self.stored_name(table), records)
+        return all(found[day] == record.rows[table] for day, record in records.items())
 
     def publish_rejected(self, staged: UPath | None) -> None:
         files = sorted(map(str, staged.glob("part-*.parquet"))) if staged else []
         with explained("publish rejected"), scratch_folder(self._root) as scratch:
-            table = self.dataset.widen("rejected", writing.columns_in(files))
+            table = self.dataset.widen("rejected", columns_of(files))
             writing.replace(self.dataset, self._state.lease, table, files, {}, scratch)
 
     def drop(self, days: Sequence[date], tables: Collection[str] | None = None) -> None:
@@ -211,6 +241,27 @@ class BigQueryTables(TableStore):
             (longterm, table, [day for day in days if day < cutoff]),
             (table, longterm, [day for day in days if day >= cutoff]),
         ]
+
+    def _present_homes(self, name: str, table: Table, days: list[date]) -> list[tuple[Table, list[date]]]:
+        """Each table that holds some of the days now, and those days."""
+        if name != "hits":
+            return [(table, days)]
+        longterm, aged_before = self.dataset.get("hits_longterm"), self._state.read().aged_before or date.min
+        listing = (
+            f"SELECT DISTINCT submission_date FROM {spans.quoted(longterm)} WHERE {spans.within(longterm)}"
+        )
+        moved = {
+            row[0] for row in self.dataset.connection.rows(listing, spans.Span(days[0], days[-1]).parameters)
+        }
+        old = [day for day in days if day in moved or day < aged_before]
+        return [(longterm, old), (table, [day for day in days if day not in old])]
+
+    def _total(self, transfers: Sequence[Transfer], table: Table) -> Transfer:
+        downloaded = self.dataset.connection.bytes_read.pop(table.table_id, 0)
+        return Transfer(
+            sum(each.bytes_written for each in transfers),
+            sum(each.bytes_read for each in transfers) + downloaded,
+        )
 
     def _keep_in_mirror(self, table: str, parts: Mapping[date, Sequence[UPath]]) -> None:
         if keep := mirrored_days(table, self.catalog):

@@ -15,12 +15,8 @@ from usage_platform.store.bigquery.dataset import Dataset
 from usage_platform.store.bigquery.lease import Lease
 from usage_platform.store.bigquery.reading import conform
 from usage_platform.store.bigquery.schema import dtypes_of
-from usage_platform.store.files import scan_files, union_schema
+from usage_platform.store.files import scan_files
 from usage_platform.store.tables import Transfer
-
-
-def columns_in(files: Sequence[str]) -> pl.Schema:
-    return flatten(pl.DataFrame(schema=union_schema(files))).schema if files else pl.Schema()
 
 
 def check_days(table: bigquery.Table, files: Mapping[date, Sequence[str]]) -> None:

@@ -3,17 +3,22 @@
 import os
 import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import date
+from functools import cache
 from pathlib import Path
 
+import polars as pl
 from upath import UPath
 
+from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import ALL_SAMPLES, count_rows, samples_of
+from usage_platform.store.patches import ClientRows, Patch, columns_of, read_clients, write_patched_days
 from usage_platform.store.seals import seal_of, size_of
 from usage_platform.store.state import State, StateStore
 from usage_platform.store.tables import TableStore, Transfer
 from usage_platform.tables.catalog import Catalog
+from usage_platform.tables.table import Table
 
 
 class ParquetTables(TableStore):
@@ -51,6 +56,26 @@ class ParquetTables(TableStore):
             written += sum(Path(part).stat().st_size for part in _parts(Path(folder.path)))
             self._replace(target, Path(folder.path))
         return Transfer(bytes_written=written)
+
+    def client_rows(self, clients: pl.Series) -> AbstractContextManager[ClientRows]:
+        return nullcontext(_ClientRows(self, clients))
+
+    def stage_patches(self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]) -> None:
+        files = self.files(self.stored_name(table), patches)
+        write_patched_days(files, patches, folders, is_read_often=self.catalog.is_read_often(table))
+
+    def publish_patches(
+        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
+    ) -> Transfer:
+        files = (Path(part).stat() for folder in folders.values() for part in _parts(Path(folder.path)))
+        # The files that stay as they are have a second name.
+        written = sum(file.st_size for file in files if file.st_nlink == 1)
+        self.publish(table, folders)
+        return Transfer(bytes_written=written)
+
+    def are_as_recorded(self, table: str, records: Mapping[date, DayRecord]) -> bool:
+        seals = self.seals(self.stored_name(table), records)
+        return all(day in seals and seals[day] == each.seals.get(table) for day, each in records.items())
 
     def publish_rejected(self, staged: UPath | None) -> None:
         if staged is None:
@@ -138,6 +163,22 @@ class ParquetTables(TableStore):
                 self._remove(aside)
             else:
                 aside.rename(target)
+
+
+class _ClientRows(ClientRows):
+    def __init__(self, tables: ParquetTables, clients: pl.Series) -> None:
+        self._clients = clients
+        self._folders = cache(lambda table: tables._day_folders(tables.stored_name(table)))
+
+    def read(self, table: Table, days: Sequence[date]) -> pl.DataFrame:
+        return read_clients(table, [file for day in days for file in self._files(table, day)], self._clients)
+
+    def columns(self, table: Table, day: date) -> set[str]:
+        return set(columns_of(self._files(table, day)))
+
+    def _files(self, table: Table, day: date) -> list[str]:
+        folders = self._folders(table.name)
+        return _parts(folders[day]) if day in folders else []
 
 
 def _is_whole(day: Path, seal: str | None) -> bool:
