@@ -17,7 +17,7 @@ import polars as pl
 import psutil
 import yaml
 
-from benchmarks.compare import REPEATS, Bench, run
+from benchmarks.projects import REPEATS, Bench, run
 from benchmarks.readers import CASES
 
 MOST_GB, MOST_GROWTH, COMPARED_DAY = 3, 1.2, 10

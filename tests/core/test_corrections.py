@@ -125,7 +125,7 @@ def test_retention_cells_come_and_go_and_so_does_warm_up(project, tmp_path):
 
 def test_forget_corrects_and_leaves_no_trace(project, tmp_path):
     project.configure(**STITCHED)
-    others = [*CROWD, hit("bob", 2, ids__email="home@x")]
+    others = [*CROWD, hit("bob", 2, ids__email="home@x"), hit("cy", 1, ids__email="cy@x")]
     project.run(*others, hit("laptop-of-ada", 1, ids__email="home@x"), hit("laptop-of-ada", 3))
     with forced() as taken:
         person = forgetting.find_person(project.store, ["laptop-of-ada"], [], everyone=True)

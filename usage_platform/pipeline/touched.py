@@ -102,17 +102,20 @@ def as_delivered(stored: Iterable[pl.DataFrame]) -> pl.DataFrame:
         "submission_date",
         *FIELDS,
         *sorted(_filled_fields(rows)),
-        (is_duplicate.cum_sum() * is_duplicate).cast(pl.UInt32).alias(DELIVERY),
+        (is_duplicate.cum_sum() * is_duplicate).cast(pl.Int64).alias(DELIVERY),
     )
 
 
 def as_changed(before: pl.DataFrame, change: Change) -> pl.DataFrame:
     """Applies a change to some clients' rows from `as_delivered`."""
     kept = before if change.is_addition else before.filter(~is_among(change.clients))
-    deliveries = pl.col(DELIVERY) if DELIVERY in change.rows.columns else pl.lit(0)
-    new = change.rows.with_columns((deliveries + before.height + 1).cast(pl.UInt32).alias(DELIVERY))
+    new = change.rows.with_columns((_delivery_of(change.rows) + before.height + 1).alias(DELIVERY))
     rows = pl.concat([kept, new], how="diagonal", rechunk=True)
     return rows.select("submission_date", *FIELDS, *sorted(_filled_fields(rows)), DELIVERY)
+
+
+def _delivery_of(rows: pl.DataFrame) -> pl.Expr:
+    return pl.col(DELIVERY) if DELIVERY in rows.columns else pl.lit(0, pl.Int64)
 
 
 def _correctable_days(store: Store, state: State, plan: Plan) -> list[date]:
@@ -149,17 +152,21 @@ def _compare(store: Store, state: State, plan: Plan, day: date) -> Change | None
     held = list(read()) if plan.rows(day) <= shards.SHARD_ROWS else None
     fields: set[str] = set()
     sides, lineages = [], {piece.lineage: number for number, piece in enumerate(pieces)}
-    for lineage, rows in held or read():
+    for lineage, frame in held or read():
+        # A copy whose original lies in another piece goes unmarked, which only adds its client.
+        rows = combine([(lineage, frame)])
         fields |= _filled_fields(rows)
-        sides.append(_contents(rows, gained=pl.lit(1), counts=pl.lit(0), lineage=pl.lit(lineages[lineage])))
+        file = _delivery_of(rows) * len(pieces) + lineages[lineage]
+        sides.append(_contents(rows, gained=pl.lit(1), counts=pl.lit(0), file=file))
+    lasting = store.catalog.hit_fields.difference(state.days[day].new_fields or ())
     for table in ("hits_all", "trash"):
         for file in store.tables.files(table, [day]).get(day, ()):
             rows = flatten(scan_files([file])).collect()
-            if not fields.issuperset(_filled_fields(rows)):
+            if not (fields | lasting).issuperset(_filled_fields(rows)):
                 # A column goes from every file of the day, and its name may be a forgotten id.
                 return None
             counts = pl.col("system.status") != DUPLICATE
-            sides.append(_contents(rows, gained=pl.lit(-1), counts=counts, lineage=pl.lit(None)))
+            sides.append(_contents(rows, gained=pl.lit(-1), counts=counts, file=pl.lit(None)))
 
     clients = _differing(pl.concat(sides)) if sides else pl.Series("client_id", [], pl.String)
     now = combine([(lineage, rows.filter(is_among(clients))) for lineage, rows in held or read()])
@@ -175,7 +182,7 @@ def _contents(rows: pl.DataFrame, **marks: pl.Expr) -> pl.DataFrame:
         content ^= hashes
     marked = rows.select(
         CLIENT,
-        *(mark.cast(pl.Int32).alias(name) for name, mark in marks.items()),
+        *(mark.cast(pl.Int64).alias(name) for name, mark in marks.items()),
         has_no_id=pl.col("hit_id").is_null(),
     )
     return detached(marked).with_columns(content=content)
@@ -194,7 +201,7 @@ def _differing(rows: pl.DataFrame) -> pl.Series:
         "has_no_id", pl.col("content").is_in(sums.filter(pl.col("len") > 2)["content"].implode())
     )
     differing.append(
-        repeated.group_by("content", "lineage")
+        repeated.group_by("content", "file")
         .agg(pl.sum("gained", "counts"))
         .group_by("content")
         .agg(pl.max("gained"), pl.sum("counts"))

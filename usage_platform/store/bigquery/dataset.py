@@ -180,7 +180,7 @@ class Dataset:
         # Without it, BigQuery stores every list as an empty one.
         parquet.enable_list_inference = True
         settings = bigquery.LoadJobConfig(
-            schema=fields_of(columns, {}),
+            schema=table.schema,
             source_format="PARQUET",
             parquet_options=parquet,
             create_disposition="CREATE_NEVER",
