@@ -30,6 +30,12 @@ def finish_erasure(store: Store, state: State, clean: Collection[str] = ()) -> N
     tombstones = Tombstones(state, state.erasing or None, clean)
     for key, delivery in state.deliveries.items():
         erase(store, state, key, delivery, tombstones)
+    if state.expiry.is_edited:
+        # A correction works out what the person had added to the days' sums, from a past that is now gone.
+        state.mark_stale(
+            min((day for day, each in state.days.items() if each.is_rewritten), default=date.max)
+        )
+        state.expiry.is_edited = False
     # A complaint about a file can quote from it, and a damaged file cannot be searched.
     state.files = {name: seen for name, seen in state.files.items() if seen.problem is None}
     remove_folder(store.archive.damaged_folder)

@@ -214,6 +214,7 @@ def _known_ids(store: Store, state: State) -> tuple[pl.DataFrame, pl.DataFrame, 
 def _note_consequences(store: Store, state: State, table: Table, days: list[date]) -> None:
     """Marks what was computed from these days: later days as stale, and expired cohorts for a recount."""
     catalog, before = store.catalog, state.expiry.before
+    state.expiry.is_edited = True
     # What a built-in table looks up in all earlier days, it looks up for the same client.
     readers = [
         step

@@ -112,6 +112,8 @@ class Expiry(BaseModel):
     is_unfinished: bool = False
     # The expired days whose `retention` still counts a forgotten client.
     to_recount: set[date] = set()
+    # The erasure that is under way has taken rows out of these days.
+    is_edited: bool = False
     # By table, the expired days of which a repair found rows missing.
     lost: dict[str, set[date]] = {}
 
