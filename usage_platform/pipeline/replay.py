@@ -43,7 +43,8 @@ class StoredRows:
             later = days_between(missing[-1] + DAY, min(missing[-1] + DAY * ahead, self._last_day))
             missing += [day for day in later if day not in read]
             found = detached(self.reader.read(table, missing))
-            rows |= {day: each for (day,), each in found.partition_by(table.day_column, as_dict=True).items()}
+            by_day = found.partition_by(str(table.day_column), as_dict=True)
+            rows |= {day: each for (day,), each in by_day.items()}
             read.update(missing)
         return {day: rows[day] for day in days if day in rows}
 

@@ -40,7 +40,7 @@ class Staged:
     records: dict[date, DayRecord] = field(default_factory=dict)
 
     def days_of(self, table: str) -> list[date]:
-        return sorted(self.folders.get(table) or self.unwritten.get(table, ()))
+        return sorted([*self.folders.get(table, {}), *self.unwritten.get(table, [])])
 
 
 def build_context(store: Store, plan: Plan, run_id: str) -> BuildContext:
