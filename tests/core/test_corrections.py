@@ -1,5 +1,7 @@
 """A correction gives a rebuild's tables, and writes only what differs."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.core import own_tables
@@ -7,6 +9,7 @@ from tests.core.checks import assert_same_store, day, rows
 from tests.core.paths import CORRECTION, REBUILD, forced
 from tests.core.test_forget import traces
 from tests.support import Project, hit
+from usage_platform.core.errors import AuditError
 from usage_platform.deliveries import corrections, forgetting
 from usage_platform.orchestration import launch
 from usage_platform.store import files as stored_files
@@ -145,6 +148,18 @@ def test_equal_rows_count_anew_when_only_their_files_change(project, tmp_path):
     with forced(CORRECTION) as taken:
         project.run(hit("a"))
     assert (taken, rows(project, "trash", "client_id")) == ([CORRECTION], ["a"])
+
+
+def test_a_patch_that_breaks_a_rule_stops_the_whole_correction(project):
+    rule = 'rules={"is small": pl.col("n") < 2},\n    per_client=True,'
+    code = Path(own_tables.__file__).read_text().replace("per_client=True,", rule, 1)
+    (project.folder / "mine.py").write_text(code)
+    project.configure(tables=["mine.py"])
+    project.run(hit("a"))
+    before = files_of(project)
+    with forced(CORRECTION), pytest.raises(AuditError, match="is small"):
+        project.run(hit("a", 1, "13:00"))
+    assert (files_of(project), project.plan().sound) == (before, [day(1)])
 
 
 def other_settings(project):

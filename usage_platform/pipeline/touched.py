@@ -20,9 +20,9 @@ from usage_platform.tables import id_links
 from usage_platform.tables.hit_filter import DUPLICATE
 from usage_platform.tables.ordering import DELIVERY, detached
 
-# With more clients than this for each of a day's hits, a correction costs as much as a rebuild.
+# With so many clients for each of a day's hits, a correction costs as much as a rebuild.
 _CLIENTS_PER_HIT = 0.01
-# So many are few on a day of any size, unless they are most of the store's.
+# Fewer are few on a day of any size, unless they are half of the store's.
 _FEW_CLIENTS = 20
 # So many reach into every file of a day.
 _SCATTERED_CLIENTS = 100
@@ -55,8 +55,8 @@ class Scope:
 
 def relative_cost(clients: int, hits_per_day: int, known_clients: int) -> float:
     """What it costs to correct so many clients on a day, where rebuilding the day costs 1."""
-    most = max(hits_per_day * _CLIENTS_PER_HIT, min(_FEW_CLIENTS, known_clients / 2), 1)
-    if clients > most:
+    most = max(hits_per_day * _CLIENTS_PER_HIT, min(_FEW_CLIENTS, known_clients / 2))
+    if clients >= most:
         return float("inf")
     return 0.2 + 0.55 * min(clients / _SCATTERED_CLIENTS, 1) + 0.2 * clients / most
 
