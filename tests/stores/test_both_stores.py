@@ -249,7 +249,9 @@ def test_withdraw_redo_and_reset(either, local):
 @both_paths
 def test_forget_leaves_nothing_in_the_tables_or_the_folder(either, path):
     project = either(**STITCHED)
-    project.run(*people(ago(162)), *(hit("cy", ago(n), ids__email="cy@example.com") for n in (162, 161)))
+    project.run(
+        *people(ago(162)), *(hit("cy", ago(n), ids__email="cy@example.com", plan="paid") for n in (162, 161))
+    )
     person = forgetting.find_person(project.store, [], [("email", "ann@example.com")])
     forgetting.forget(project.store, person, print)
     with forced(path) as taken:
