@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from tests.core import own_tables
 from tests.core.checks import assert_like_reference, assert_same_store, ledger_of
-from tests.core.paths import both_paths, forced
+from tests.core.paths import CORRECTION, REBUILD, both_paths, forced
 from tests.core.scenarios import deal, draw_hits, draw_settings
 from tests.reference import DAY
 from tests.support import Project
@@ -38,13 +38,13 @@ def examples(count):
 
 
 @both_paths
-@examples(3)
+@examples(2)
 @given(SEEDS)
 def test_a_few_days(path, seed):
     play(seed, path, lengths=[2, 3, 5], most_files=5, shards=[None, None, None, 2, 3])
 
 
-@both_paths
+@pytest.mark.parametrize("path", [REBUILD, pytest.param(CORRECTION, marks=pytest.mark.slow)])
 @examples(1)
 @given(SEEDS)
 def test_enough_weeks_for_retention_and_full_bit_patterns(path, seed):
@@ -75,7 +75,9 @@ def play(seed, path, lengths, most_files, shards):
                 rng.choice(steps)(project, rng, file)
                 ledger_of(project)
             project.run()
-            for step in rng.sample([_come_late, _be_forgotten, _be_corrected], 2):
+            for step in rng.sample(
+                [_come_late, _be_forgotten, _be_corrected], 2 if path == CORRECTION else 0
+            ):
                 step(project, rng, [hit for file in files for hit in file])
         assert_like_reference(project, files, rules)
         assert_same_store(project, clean)

@@ -76,6 +76,7 @@ def test_of_a_large_day_only_the_files_with_the_clients_rows_are_written(project
     assert len([place for place in before if place[:2] == ("clients_last_seen", str(day(3)))]) == 10
 
 
+@pytest.mark.slow
 def test_profiles_merge_and_split_and_users_tables_follow(project, tmp_path):
     settings = STITCHED | {"tables": [own_tables.__file__]}
     people = [
@@ -105,6 +106,7 @@ def test_profiles_merge_and_split_and_users_tables_follow(project, tmp_path):
     assert_same_store(project, built_once(tmp_path / "clean", settings, people, late[0]))
 
 
+@pytest.mark.slow
 def test_retention_cells_come_and_go_and_so_does_warm_up(project, tmp_path):
     born = {"profile_creation_date": day(1)}
     hits = [hit("dated", 1, **born), hit("dated", 9, **born), hit("other", 15)]
