@@ -26,7 +26,6 @@ _MOST_ROWS = 250_000
 
 def pack(store: Store, state: State) -> None:
     """Merges the small deliveries of one day's intakes that are read alike, once there are many."""
-    _forget_deleted_folders(store, state)
     today = day_of(datetime.now(UTC), store.config.timezone)
     names = Counter(delivery.name for delivery in state.deliveries.values())
     groups: dict[tuple[date, str], list[str]] = defaultdict(list)
@@ -65,10 +64,11 @@ def unpack(store: Store, state: State, ids: Collection[str]) -> None:
                 reading=batch.reading,
                 parts=write_parts(store, file["id"], own),
                 size=file["size"],
-                is_incomplete=batch.is_incomplete,
                 # Its last row has at least this number.
                 last_expired_row=file["rows"] if batch.expired else 0,
             )
+            if batch.is_incomplete and (lacking := file["rows"] - state.deliveries[file["id"]].archived):
+                _share_loss(state, key, file["id"], file["number"], lacking)
             state.files.setdefault(
                 file["name"], SeenFile(size=file["size"], modified=file["modified"], delivery=file["id"])
             )
@@ -78,7 +78,7 @@ def unpack(store: Store, state: State, ids: Collection[str]) -> None:
         left = members.decode(batch.files or "").join(files, on="id", how="anti")
         batch.files = members.encode(left)
         _rename_inputs(state, before, [key, *files["id"]])
-        if not (left.height or batch.parts or batch.erased or batch.expired or batch.lost):
+        if not (left.height or batch.parts or batch.erased or batch.expired or batch.is_incomplete):
             state.remove(key)
 
 
@@ -102,12 +102,15 @@ def describe_members(state: State, files: pl.DataFrame) -> dict[str, Delivery]:
     }
 
 
-def _forget_deleted_folders(store: Store, state: State) -> None:
-    """Drops the owners that `_merge` noted, once their files are gone. Format 1's folders have no dash."""
-    if noted := {folder for folder in state.folder_owners if "-" in folder}:
-        left = store.archive.take_inventory(state).superseded.values()
-        for folder in noted - {file.partition("/")[0] for files in left for file in files}:
-            del state.folder_owners[folder]
+def _share_loss(state: State, key: str, member: str, number: int, rows: int) -> None:
+    """Lets a file that leaves an incomplete batch go on waiting for the `rows` that it lacks."""
+    batch, file = state.deliveries[key], state.deliveries[member]
+    file.is_incomplete, file.lost_files, file.number_in_batch = True, list(batch.lost_files), number
+    file.lost = min(rows, batch.lost)
+    batch.lost -= file.lost
+    for recovered in state.deliveries.values():
+        if key in recovered.recovered_for:
+            recovered.recovered_for = [*recovered.recovered_for, member]
 
 
 def _is_packable(state: State, key: str, delivery: Delivery) -> bool:
@@ -173,8 +176,8 @@ def _merge(store: Store, state: State, keys: list[str]) -> None:
                 each.with_columns(pl.col(ROW) + shift * FILE_STRIDE)
                 for each in _rows(store, old, delivery, part)
             ]
-            # The next commit deletes these files, as it does a delivery's earlier ones.
-            state.folder_owners[delivery.parts[part].folder] = key
+    state.merged_into = {old: key if new in merged else new for old, new in state.merged_into.items()}
+    state.merged_into |= {old: key for old, each in merged.items() if each.files and old != key}
     counts = {
         name: sum(getattr(each, name) for each in merged.values()) for name in ("erased", "expired", "lost")
     }

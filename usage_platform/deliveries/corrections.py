@@ -189,8 +189,10 @@ def split_again(store: Store, state: State, key: str, source: Source, files: Seq
             name: getattr(reader, name) or delivery.reading.get(name) for name in ("date_order", "decimal")
         }
         reader = reader.model_copy(update=known)
+    # A file's name can say which of a maker's tables it is, and says the same for all files of a batch.
+    name = min(members.file_names(delivery), default=delivery.name)
     with scratch_folder(store.root) as parts:
-        split = sources.split_parts(files, reader, store.config.timezone, parts, name=delivery.name)
+        split = sources.split_parts(files, reader, store.config.timezone, parts, name=name)
         changes = {
             "source": source,
             "reading": split.reading,

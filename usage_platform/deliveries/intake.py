@@ -1,7 +1,7 @@
 """Takes new deliveries into the archive."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -112,10 +112,12 @@ class Intake:
         ids = dict(members.decode(batch.files or "").select("name", "id").rows())
         own = [each for each in arrivals if isinstance(each, FileArrival) and each.name in ids]
         with scratch_folder(self._store.root) as scratch:
-            found = {each.name: read_small(each, scratch) for each in own}
+            found = {
+                each.name: read_small(each, scratch) for each in own if each.is_settled(self._settle_seconds)
+            }
         if not batch.is_incomplete and {name: read and read[0] for name, read in found.items()} == ids:
             self._state.remove(key)
-            self.take_all(own)
+            self.take_all([replace(each, source=batch.source) for each in own])
             self.receipt.restored += [name for name in ids if self.receipt.taken.pop(name, None) is not None]
 
     def _take(self, arrival: Arrival) -> None:

@@ -68,7 +68,9 @@ def drop_recovered(
             parts and recovered.parts.keys().isdisjoint(parts)
         ):
             continue
-        recovered.recovered_for = [each for each in recovered.recovered_for if each not in restored]
+        recovered.recovered_for = [
+            each for each in recovered.recovered_for if each not in restored and each in state.deliveries
+        ]
         for name in recovered.parts.keys() & delivery.parts.keys() if recovered.recovered_for else ():
             old, new = all_pieces(store, other, recovered, name), all_pieces(store, key, delivery, name)
             recurs = recurring(

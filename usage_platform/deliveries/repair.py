@@ -26,7 +26,7 @@ from usage_platform.deliveries.verification import (
 )
 from usage_platform.pipeline.plan import require_same_timezone
 from usage_platform.sources.reading import ROW
-from usage_platform.store import Store, pieces
+from usage_platform.store import Store, members, pieces
 from usage_platform.store.archive import owner_of
 from usage_platform.store.files import count_rows, scratch_folder
 from usage_platform.store.manifest import Delivery
@@ -130,8 +130,9 @@ def _mend_archive(store: Store, state: State, orphans: Sequence[date]) -> Iterat
             raise StoreError(
                 f"{store.archive.folder / file} is no file of the archive. Move it out of there."
             )
-        if owner not in before or state.deliveries.get(owner) is before[owner]:
-            copies.setdefault(owner, []).append(file)
+        for key in [key for key, each in before.items() if file in each.lost_files] or [owner]:
+            if key not in before or state.deliveries.get(key) is before[key]:
+                copies.setdefault(key, []).append(file)
     damaged = [file for key in missed for file in before[key].lost_files if file not in copies.get(key, ())]
     for key, files in copies.items():
         if key not in before:
@@ -221,7 +222,8 @@ def _merge(store: Store, delivery: Delivery, files: Sequence[str], target: Path)
         seen = pl.Series(dtype=pl.Int64)
         for file in files:
             for piece in pieces.cut("", delivery, str(store.archive.folder / file), _rows_in(store, file)):
-                rows = piece.read_numbered().filter(~pl.col(ROW).is_in(seen.implode()))
+                rows = members.own_rows(delivery, piece.read_numbered())
+                rows = rows.filter(~pl.col(ROW).is_in(seen.implode()))
                 seen = pl.concat([seen, rows[ROW].cast(pl.Int64)])
                 yield rows
 

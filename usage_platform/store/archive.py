@@ -9,6 +9,7 @@ import re
 import secrets
 import shutil
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ from upath import UPath
 from usage_platform.core.errors import DamagedStoreError
 from usage_platform.core.paths import is_local, list_files, make_folder, write_atomically
 from usage_platform.sources.reading import UNDATED
-from usage_platform.store import pieces
+from usage_platform.store import members, pieces
 from usage_platform.store.manifest import Delivery, Manifest, Part
 from usage_platform.store.seals import seal_of, size_of
 
@@ -34,7 +35,7 @@ class Inventory:
 
     # By delivery: the parts whose file is missing or has another size.
     lost: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    # By delivery: files from before it was rewritten or withdrawn.
+    # By delivery: files from before it was rewritten, packed or withdrawn.
     superseded: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     # What writers left before their commit, and the marks that say so.
     drafts: list[str] = field(default_factory=list)
@@ -45,6 +46,16 @@ def owner_of(file: str, state: Manifest) -> str | None:
     """The id of the delivery that a file of the archive was written for. None if it is no part."""
     match = _PART_FILE.fullmatch(file)
     return state.folder_owners.get(match[1], match[1].partition("-")[0]) if match else None
+
+
+def _safely_packed(state: Manifest, ids: set[str], damaged: Collection[str]) -> set[str]:
+    """Those of these former deliveries whose rows went into a batch that has lost nothing since."""
+    if not (former := ids - state.deliveries.keys()):
+        return set()
+    files = members.all_members(state)
+    batches = state.merged_into | dict(files.filter(files["id"].is_in(list(former)))["id", "batch"].rows())
+    unsafe = {*damaged, *(key for key, each in state.deliveries.items() if each.is_incomplete)}
+    return {key for key in former & batches.keys() if batches[key] not in unsafe}
 
 
 class Archive:
@@ -121,13 +132,15 @@ class Archive:
                 size = sizes.pop(f"{part.folder}/{name}.parquet", None)
                 if size is None or (part.seal and size != size_of(part.seal)):
                     found.lost[key].append(name)
-        for file in sorted(sizes):
-            owner = owner_of(file, state)
+        owners = {file: owner_of(file, state) for file in sorted(sizes)}
+        awaited = {file for delivery in state.deliveries.values() for file in delivery.lost_files}
+        packed = _safely_packed(state, set(filter(None, owners.values())), found.lost)
+        for file, owner in owners.items():
             if file.endswith(_DRAFT) or f"{file.partition('/')[0]}{_DRAFT}" in sizes:
                 found.drafts.append(file)
-            elif owner in state.deliveries and file in state.deliveries[owner].lost_files:
+            elif file in awaited:
                 found.unknown.append(file)
-            elif owner in state.deliveries or owner in state.withdrawn:
+            elif owner and (owner in state.deliveries or owner in state.withdrawn or owner in packed):
                 found.superseded[owner].append(file)
             elif not file.startswith(MANIFEST) and not file.rpartition("/")[2].startswith("."):
                 found.unknown.append(file)

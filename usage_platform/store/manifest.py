@@ -60,6 +60,8 @@ class Delivery(BaseModel):
     is_incomplete: bool = False
     # Where those parts lay in the archive. A backup may bring one back, with the last copy of some rows.
     lost_files: list[str] = []
+    # Its number in those files, if they are of a batch that it has left.
+    number_in_batch: int | None = None
     # The deliveries whose lost rows these are, as the tables held them.
     recovered_for: list[str] = []
     # The fingerprint of later source settings under which a redo could not read it.
@@ -142,6 +144,8 @@ class Manifest(BaseModel):
     erasing: list[str] = []
     # The delivery of each folder of format 1. Later folders have their delivery's id in their name.
     folder_owners: dict[str, str] = {}
+    # For each batch that was merged into another, the one that has its rows.
+    merged_into: dict[str, str] = {}
     expiry: Expiry = Field(default_factory=Expiry)
     # The archive's copy has only the expired days.
     days: dict[date, DayRecord] = Field(default={})

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from usage_platform.sources.reading import FILE_STRIDE
+from usage_platform.sources.reading import FILE_STRIDE, ROW
 from usage_platform.store.manifest import Delivery, Manifest
 
 # `number` times FILE_STRIDE is added to the numbers of the file's rows. `id` is its id as a delivery.
@@ -42,6 +42,18 @@ def all_members(state: Manifest) -> pl.DataFrame:
 
 def file_names(delivery: Delivery) -> list[str]:
     return decode(delivery.files)["name"].to_list() if delivery.files else [delivery.name]
+
+
+def own_rows(delivery: Delivery, rows: pl.DataFrame) -> pl.DataFrame:
+    """A delivery's rows among those of an older file of the archive, from before files left a batch."""
+    number = pl.col(ROW) // FILE_STRIDE
+    if delivery.files:
+        return rows.filter(number.is_in(decode(delivery.files)["number"].implode()))
+    if delivery.number_in_batch:
+        return rows.filter(number.is_in([0, delivery.number_in_batch])).with_columns(
+            pl.col(ROW) % FILE_STRIDE
+        )
+    return rows
 
 
 def origins(delivery: Delivery, numbers: pl.Series) -> pl.DataFrame:
