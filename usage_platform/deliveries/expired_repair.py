@@ -30,7 +30,7 @@ def infer_expiry(store: Store, state: State, days: Collection[date]) -> Iterator
     final = days_between(state.expiry.before if state.expired_days else days[0], used[-1])
     state.timezone = state.timezone or store.config.timezone
     unknown: dict[date, set[str]] = {day: set() for day in final if day not in state.days}
-    made = records.new_records(store.catalog, state, make_plan(store, state), "repair", unknown)
+    made = records.new_records(store.catalog, state, make_plan(store, state), "repair", [], unknown)
     for name in (table.name for table in store.catalog.daily if not table.expires):
         for day, rows in store.tables.count_rows(name, made).items():
             made[day].rows |= {} if rows is None else {name: rows}

@@ -10,7 +10,6 @@ from usage_platform.core.errors import AuditError, ConfigError
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.core.hit import is_open_field
 from usage_platform.core.names import dimension_column
-from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.plan import Plan, source_settings
 from usage_platform.pipeline.rates import Rates, rates_on, read_rates
 from usage_platform.store.day_records import DayRecord
@@ -21,16 +20,16 @@ from usage_platform.tables.metrics import Metrics
 
 
 def new_records(
-    context: BuildContext, state: State, plan: Plan, fields: Mapping[date, set[str]]
+    catalog: Catalog, state: State, plan: Plan, run_id: str, rates: Rates, fields: Mapping[date, set[str]]
 ) -> dict[date, DayRecord]:
     """A record without rows and counts for each day in `fields`, which holds its hits' open fields."""
-    catalog, config, start = context.catalog, context.catalog.config, min(fields, default=date.min)
+    config, start = catalog.config, min(fields, default=date.min)
     known = {name for day, record in state.days.items() if day < start for name in record.new_fields or ()}
     made = {}
     for day in sorted(fields):
         deliveries = plan.inputs.get(day, {})
         made[day] = DayRecord(
-            run_id=context.run_id,
+            run_id=run_id,
             inputs=deliveries,
             fingerprints=built_in_fingerprints(catalog),
             source_settings=sorted({source_settings(state.deliveries[key].source) for key in deliveries}),
@@ -39,7 +38,7 @@ def new_records(
             column_types=column_types(config),
             new_fields=sorted(fields[day] - known),
             first_real_day=plan.first_real_day,
-            rates=_rates_fingerprint(context.rates, day),
+            rates=_rates_fingerprint(rates, day),
             rows={},
             counts={},
         )

@@ -200,7 +200,8 @@ class Staging:
 
     def _records(self) -> dict[date, DayRecord]:
         state, catalog = self._state, self._catalog
-        changed = records.new_records(self._context, state, self._plan, self._fields)
+        run_id, rates = self._context.run_id, self._context.rates
+        changed = records.new_records(catalog, state, self._plan, run_id, rates, self._fields)
         for day in sorted({day for _, day in self._written.rows}):
             record = changed[day] = changed.get(day) or state.days[day].model_copy(deep=True)
             record.counts |= self._counts[day]

@@ -160,8 +160,8 @@ def _compare(store: Store, state: State, plan: Plan, day: date) -> Change | None
         sides.append(_contents(rows, gained=pl.lit(1), counts=pl.lit(0), file=file))
     lasting = store.catalog.hit_fields.difference(state.days[day].new_fields or ())
     for table in ("hits_all", "trash"):
-        for file in store.tables.files(table, [day]).get(day, ()):
-            rows = flatten(scan_files([file])).collect()
+        for path in store.tables.files(table, [day]).get(day, ()):
+            rows = flatten(scan_files([path])).collect()
             if not (fields | lasting).issuperset(_filled_fields(rows)):
                 # A column goes from every file of the day, and its name may be a forgotten id.
                 return None
