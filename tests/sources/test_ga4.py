@@ -98,3 +98,11 @@ def test_an_amount_has_the_currency_that_it_is_read_in(take):
     assert take(rows, format="ga4").hits.select(money).rows() == [(11, "USD", "T1"), (10, "EUR", None)]
     local = take(rows, format="ga4", columns={"revenue": "ecommerce.purchase_revenue"})
     assert local.hits.select(money).row(0) == (10, "EUR", "T1")
+
+
+def test_events_about_items_are_no_copies_in_a_table_without_its_items(tmp_path):
+    project = Project(tmp_path, source={"format": "ga4"})
+    rows = [event(name, ecommerce={"unique_items": 1}) for name in ("view_promotion", "page_view") * 2]
+    pl.DataFrame(rows).write_parquet(tmp_path / "inbox" / "events")
+    project.run()
+    assert sorted(project.table("hits")["event"]) == ["pageview", "view_promotion", "view_promotion"]

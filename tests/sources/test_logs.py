@@ -218,3 +218,9 @@ def test_rows_that_the_release_archived_are_read_and_those_it_set_aside_come_bac
         rows.write_parquet(file)
     split = split_parts(files, Source(format="access_log"), "UTC", tmp_path / "anew", name="log")
     assert (split.rows, is_outdated(split.reading)) == ({"2026-01-31": 2, "undated": 1}, False)
+
+
+def test_a_download_is_no_pageview(take):
+    paths = ["/app.dmg", "/v1.tar.gz?from=home", "/Terms.PDF", "/zip", "/view?file=a.pdf", "/a.pdf/about"]
+    hits = read(take, [line(request=f"GET {path}") for path in paths]).hits
+    assert hits["event"].to_list() == ["request"] * 3 + ["pageview"] * 3

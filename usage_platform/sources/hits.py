@@ -65,13 +65,19 @@ def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.Da
 
 
 def digests(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.Series | None:
-    """A hash of each row as it was delivered, in a format in which equal rows of a file are one hit."""
-    if not FORMATS[reading["format"]].has_copies:
+    """A hash of each row as it was delivered, in a format in which equal rows of a file are one hit.
+
+    It is null for a row that must not be taken for a copy.
+    """
+    form = FORMATS[reading["format"]]
+    if not form.has_copies:
         return None
     delivered = rows.drop(ROW, strict=False)
     if JSON_LINE in delivered:
         return delivered[JSON_LINE].str.strip_chars().hash()
-    return pl.DataFrame({str(place): plain(column) for place, column in enumerate(delivered)}).hash_rows()
+    hashes = pl.DataFrame({str(place): plain(column) for place, column in enumerate(delivered)}).hash_rows()
+    may_differ = form.may_differ(delivered)
+    return hashes if may_differ is None else only(hashes, ~may_differ)
 
 
 def _in_slices(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:

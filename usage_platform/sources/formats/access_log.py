@@ -45,9 +45,11 @@ _ASSET = (
     r"|woff2?|ttf|otf|eot|mp[34]|m4[as]|webm|og[gv]|wav|mov|m3u8|ts|swf|rss|atom)([?#;]|$)"
     r"|^/_next/(image|static)"
 )
-# What a page's scripts and the infrastructure ask for.
+# What a page's scripts and the infrastructure ask for, and downloads.
 _NO_PAGE = (
     r"^/(api/[^.?]*(\?|$)|wp-json/|wp-admin/admin-ajax|graphql(\?|$)|\.well-known/|healthz|socket\.io/)"
+    r"|(?i:^[^?#]*\.(pdf|zip|t?gz|bz2|xz|zst|7z|rar|tar|exe|msi|dmg|pkg|deb|rpm|apk|iso|jar|whl|bin"
+    r"|[ct]sv|ics|epub|docx?|xlsx?|pptx?)([?#;]|$))"
 )
 _ORIGIN = r"^[A-Za-z]+://([^/]*)"
 

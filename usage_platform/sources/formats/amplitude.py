@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from usage_platform.sources.columns import Columns
-from usage_platform.sources.formats import campaigns, orders, senders
+from usage_platform.sources.formats import accounts, campaigns, orders, senders
 from usage_platform.sources.formats.format import Format, Rule, column, properties, shared, spelled
 from usage_platform.sources.reading import Reading
 from usage_platform.sources.values.numbers import read_numbers
@@ -15,6 +15,7 @@ _OWN = "event_properties."
 _PAGEVIEWS = ("[Amplitude] Page Viewed", "[Amplitude] Screen Viewed", "Loaded a Page", "Loaded a Screen")
 # The location has the query, and so the campaign. The URL does not.
 _URL = ("[Amplitude] Page Location", "page_location", "[Amplitude] Page URL", "page_url")
+_DEEP_LINK = "[Amplitude] Link URL"
 _REVENUE = (f"{_OWN}$revenue", f"{_OWN}revenue", "revenue")
 _PRICE, _QUANTITY = (f"{_OWN}$price", "price"), (f"{_OWN}$quantity", "quantity")
 _MONEY = ("event_type", *_REVENUE, *_PRICE, *_QUANTITY, f"{_OWN}total")
@@ -23,8 +24,7 @@ _RECEIPT_CHECKS = r"^(un)?verified_revenue$|^\[Amplitude\] Revenue \((Unv|V)erif
 _DEVICE = ("platform", "os_name", "device_family", "device_type")
 _SYSTEMS = {"ios": "iOS", "ipados": "iOS", "android": "Android", "Mac": "Mac OS X", "macos": "Mac OS X"}
 _SYSTEMS |= {"Apple iPhone": "iOS", "Apple iPad": "iOS"}
-_ACCOUNTS = ("account", "company", "org", "organization", "workspace", "team")
-_GROUPS = tuple(f"groups.{kind}{end}" for kind in _ACCOUNTS for end in (" id", ""))
+_GROUPS = tuple(f"groups.{kind}{end}" for kind in accounts.KINDS for end in (" id", ""))
 
 
 def _revenue(columns: Columns, reading: Reading, _: bytes) -> pl.Series:
@@ -77,7 +77,7 @@ FORMAT = Format(
         "hit_id": column("insert_id", "uuid"),
         "site_id": column("app"),
         "event": spelled(dict.fromkeys(_PAGEVIEWS, "pageview"), "event_type"),
-        "page.url.raw": column(*(_OWN + name for name in _URL)),
+        "page.url.raw": column(*(_OWN + name for name in (*_URL, _DEEP_LINK))),
         # The referrer and the campaign among the user's properties stay until the next ones.
         "page.referrer.raw": column(f"{_OWN}referrer"),
         "user_agent.raw": column("user_agent"),

@@ -4,7 +4,7 @@ import polars as pl
 
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats.format import Rule, column, shared
-from usage_platform.sources.values.series import first_of, label, without_placeholders
+from usage_platform.sources.values.series import first_of, is_one_of, label, without_placeholders
 
 # Where a hit has several, the first counts.
 CLICK_IDS: tuple[str, ...] = ("gclid", "gbraid", "wbraid", "dclid", "msclkid", "yclid", "ttclid", "twclid")
@@ -19,6 +19,11 @@ def tags(*prefixes: str, **own: tuple[str, ...]) -> dict[str, Rule]:
         for field, tag in _TAGS.items()
     }
     return rules | {"campaign.click_id": click_id(*prefixes, own=own.get("click_id", ()))}
+
+
+def opens_link(events: pl.Series) -> pl.Series:
+    """Whether an app event's `url` is the link that opened the app, with the tags of its campaign."""
+    return is_one_of(events, ("deeplinkopened", "applicationopened"))
 
 
 def click_id(*prefixes: str, own: tuple[str, ...] = ()) -> Rule:

@@ -110,6 +110,8 @@ class Format:
     tables: tuple[str, ...] = ()
     # Whether the rows of one file that are equal in every column are one hit.
     has_copies: bool = False
+    # Marks the rows that may differ in a column that was left out, and so are never copies.
+    may_differ: Callable[[pl.DataFrame], pl.Series | None] = lambda _: None
     # Columns that no other format has together: `init` recognises a file by them. `a|b` is either.
     signature: tuple[str, ...] = ()
 

@@ -120,6 +120,17 @@ def _sequence(columns: Columns, *_: object) -> pl.Series:
     return only(sequence, first_of(*parts).is_not_null())
 
 
+def _may_differ(rows: pl.DataFrame) -> pl.Series | None:
+    """Events about items, in a table whose `items` were left out, as store format 1 archived tables."""
+    if "items" in rows or not {"event_name", "ecommerce"} <= set(rows.columns):
+        return None
+    has_no_place = rows["batch_event_index"].is_null() if "batch_event_index" in rows else True
+    return (
+        matches(rows["event_name"].cast(pl.String), "_(item|item_list|promotion|cart|wishlist)$")
+        & has_no_place
+    )
+
+
 def _campaign(columns: Columns, reading: Reading) -> dict[str, pl.Series]:
     """The event's own tags. `traffic_source` is the user's first, and so counts for an install alone."""
     event = columns.text("event_name")
@@ -195,5 +206,6 @@ FORMAT = Format(
     json_cells=("collected_traffic_source", "traffic_source"),
     tables=("intraday",),
     has_copies=True,
+    may_differ=_may_differ,
     signature=("event_timestamp", "event_name", "user_pseudo_id"),
 )

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import polars as pl
 
 from usage_platform.sources.columns import Columns
-from usage_platform.sources.formats import campaigns, distinct_ids, orders, senders
+from usage_platform.sources.formats import accounts, campaigns, distinct_ids, orders, senders
 from usage_platform.sources.formats.format import Format, Rule, column, conditional, shared, spelled
 from usage_platform.sources.reading import Reading
-from usage_platform.sources.values.series import first_of, matches, only
+from usage_platform.sources.values.series import first_in_list, first_of, matches, only
 from usage_platform.sources.values.times import read_times
 
 
@@ -23,6 +23,7 @@ _USER = (*_at("$user_id"), *_at("$identified_id"))
 _ANONYMOUS, _MERGED = (*_at("$anon_id"), *_at("$anon_distinct_id")), _at("$distinct_ids")
 _IDS = (*_DISTINCT, *_DEVICE, *_USER, *_ANONYMOUS, *_at("alias"), *_MERGED)
 _REVENUE = (*_at("revenue"), "properties.$amount")
+_GROUPS = tuple(name for kind in accounts.KINDS for name in _at(f"{kind}_id"))
 _DEVICE_PREFIX = "$device:"
 _MESSAGES = r"^\$(campaign_(delivery|received|bounced|open|marked_spam)|message_suppressed)$"
 _NO_PROPERTY = r"(properties\.)?(token$|\$?mp_(api_|processing_|event_size|sent_by|loader)|\$initial_)"
@@ -130,6 +131,7 @@ FORMAT = Format(
             _IDS, (*_EVENT, *_LIBRARY), lambda columns, *_: columns.once(_people)[1]
         ),
         "ids.email": column("properties.$email", "$email"),
+        "ids.account_id": shared(Rule(_GROUPS, lambda columns, *_: first_in_list(columns.text(*_GROUPS)))),
     },
     other_properties=_properties,
     unread=_NO_PROPERTY,

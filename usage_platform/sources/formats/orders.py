@@ -6,19 +6,30 @@ from usage_platform.sources.formats.format import Rule, column, shared
 from usage_platform.sources.values.numbers import read_numbers
 from usage_platform.sources.values.series import first_of, is_one_of, matches, only
 
-# These carry an order's revenue although no money changes hands.
-_UNPAID = (
-    *("checkoutstarted", "checkoutstepviewed", "checkoutstepcompleted", "orderupdated", "ordercancelled"),
-    *("begincheckout", "paymentinfoentered", "paymentfailed", "productadded", "addtocart", "cartviewed"),
+# Events that carry an order's revenue although no money changes hands. Their words come in either order.
+_UNPAID = "(?i)" + "|".join(
+    (
+        r"cancell?ed|fail(ed|ure)|declined|denied|rejected|abandon|wish[\W_]*list",
+        *(
+            f"({thing}).*({verb})|({verb}).*({thing})"
+            for thing, verb in (
+                ("checkout", "start(ed|[^e]|$)|begin|began|initiat|step|view"),
+                ("cart|basket|product", r"added|add[\W_]*to|remove|view|update|click|share"),
+                ("order", "update"),
+                ("payment|shipping", "info"),
+                ("refund", "request"),
+            )
+        ),
+    )
 )
-REFUND = r"(?i)^[\W_]*(refund|refund[\W_]*(issued|completed|processed)|.*refunded)[\W_]*$"
-_ORDERS = ("ordercompleted", "completedorder", "orderrefunded")
+_REFUND = r"(?i)refund(ed)?($|[^a-z]|(?-i:[A-Z][a-z]))"
+_ORDERS = ("ordercompleted", "completedorder", "orderrefunded", "refundedorder")
 
 
 def amount(events: pl.Series, revenue: pl.Series, total: pl.Series, decimal: str) -> pl.Series:
     """An event's `revenue`, or else an order's `total`. A refund is negative however it was written."""
     events = only(events, revenue.is_not_null() | total.is_not_null())
-    is_paid = events.is_not_null() & ~is_one_of(events, _UNPAID)
+    is_paid = events.is_not_null() & ~_is_unpaid(events)
     amounts = read_numbers(first_of(only(revenue, is_paid), only(total, is_one_of(events, _ORDERS))), decimal)
     return _signed(amounts, events)
 
@@ -28,8 +39,17 @@ def on_events(amounts: pl.Series, events: pl.Series, names: list[str]) -> pl.Ser
     return _signed(only(amounts, events.str.to_lowercase().is_in([name.lower() for name in names])), events)
 
 
+def _is_unpaid(events: pl.Series) -> pl.Series:
+    return matches(events, _UNPAID) & ~matches(events, "(?i)purchased|recovered|refunded")
+
+
+def is_refund(events: pl.Series) -> pl.Series:
+    """Whether money went back, which it has not for a refund that was only requested, or denied."""
+    return matches(events, _REFUND) & ~_is_unpaid(events)
+
+
 def _signed(amounts: pl.Series, events: pl.Series) -> pl.Series:
-    return amounts.zip_with(~matches(events, REFUND), -amounts.abs())
+    return amounts.zip_with(~is_refund(events), -amounts.abs())
 
 
 def details(*prefixes: str) -> dict[str, Rule]:

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 import polars as pl
 
 from usage_platform.sources.columns import Columns
-from usage_platform.sources.formats import campaigns, distinct_ids, orders, senders
+from usage_platform.sources.formats import accounts, campaigns, distinct_ids, orders, senders
 from usage_platform.sources.formats.format import Format, Rule, column, conditional, shared, spelled
 from usage_platform.sources.reading import Reading
 from usage_platform.sources.values.series import as_truths, first_of, only
 
 _DEVICE = "properties.$device_id"
 _IDS = ("distinct_id", _DEVICE, "properties.$user_id", "properties.$anon_distinct_id", "properties.alias")
+_URL = ("properties.$current_url", "properties.url")
 _SENDER = ("properties.$lib", "properties.$is_server")
 _STANDING = ("event", "properties.$is_identified", *_SENDER)
 _TRAITS = ("properties.$set.", "set.", "person_properties.")
-_ACCOUNTS = ("account", "company", "organization", "organisation", "workspace", "team")
 # The libraries' own bookkeeping, and the same first visit and flags on every event.
 _NO_PROPERTY = (
     r"(properties\.)?(token$|\$(sdk_|lib_|initial_|session_entry_|session_recording_|replay_|set_once|elements"
@@ -59,6 +59,12 @@ def _is_passive(columns: Columns, *_: object) -> pl.Series:
     return columns.once(_is_server) | senders.is_passive_event(columns.text("event"))
 
 
+def _url(columns: Columns, *_: object) -> pl.Series:
+    with columns.borrowed():
+        link = only(columns.text(_URL[1]), campaigns.opens_link(columns.text("event")))
+    return first_of(columns.text(_URL[0]), link)
+
+
 def _device(columns: Columns, *_: object) -> pl.Series:
     return columns.text("properties.$device_type").str.to_lowercase()
 
@@ -83,7 +89,7 @@ FORMAT = Format(
         "client_id": column(_DEVICE, "distinct_id"),
         "hit_id": column("uuid", "id"),
         "event": column("event"),
-        "page.url.raw": column("properties.$current_url"),
+        "page.url.raw": Rule((*_URL, "event"), _url),
         "page.referrer.raw": spelled({"$direct": None}, "properties.$referrer"),
         "user_agent.raw": column("properties.$raw_user_agent", "properties.$user_agent"),
         "user_agent.os": spelled(
@@ -102,7 +108,7 @@ FORMAT = Format(
         "ids.previous_id": conditional(_IDS, _STANDING, lambda columns, *_: columns.once(_people)[1]),
         "ids.email": column(*(f"{record}email" for record in _TRAITS)),
         "ids.account_id": shared(
-            column(*(f"properties.$groups.{kind}" for kind in _ACCOUNTS), "properties.$group_0")
+            column(*(f"properties.$groups.{kind}" for kind in accounts.KINDS), "properties.$group_0")
         ),
     },
     traits=_traits,

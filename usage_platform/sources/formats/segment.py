@@ -70,11 +70,11 @@ def _event(columns: Columns, reading: Reading, _: bytes = b"") -> pl.Series:
 
 
 def _page(part: str) -> Rule:
-    """Outside a page call, `properties.url` is a product's or a link's."""
+    """Outside a page call and a deep link, `properties.url` is a product's or that of a link to elsewhere."""
     own, context = (f"properties.{part}", part), f"context.page.{part}"
 
     def compute(columns: Columns, reading: Reading, _: bytes) -> pl.Series:
-        is_page = columns.once(_call, reading) == "page"
+        is_page = (columns.once(_call, reading) == "page") | campaigns.opens_link(_event(columns, reading))
         return first_of(only(columns.text(*own), is_page), columns.text(context))
 
     return Rule((*_CALL, *own, context), compute)

@@ -1,8 +1,11 @@
 """Snowplow's enriched events: the warehouse table, or the tab-separated lines of the pipeline."""
 
+import re
+
 import polars as pl
 
 from usage_platform.sources.columns import Columns
+from usage_platform.sources.formats import accounts
 from usage_platform.sources.formats.format import Format, Rule, column, properties
 from usage_platform.sources.reading import Reading
 from usage_platform.sources.values.numbers import read_numbers
@@ -29,6 +32,7 @@ _TSV_HEADER = """
     true_tstamp
 """
 TSV_COLUMNS = tuple(_TSV_HEADER.split())
+_CONTEXTS = ("contexts", "derived_contexts")
 
 
 def is_enriched_tsv(start: bytes) -> bool:
@@ -38,25 +42,45 @@ def is_enriched_tsv(start: bytes) -> bool:
     return is_wide and not any(b"collector_tstamp" in line.lower() for line in lines)
 
 
+def _field_of(entity: pl.Series, field: str) -> pl.Series:
+    """A value in an entity's JSON. `field` is a pattern, which may be written in camel case there."""
+    if entity.null_count() == entity.len():
+        return nulls(entity.len())
+    spellings = "(?i:" + field.replace("_", "_?") + ")"
+    value = rf'"{spellings}"\s*:\s*(?:"([^"]*)"|([^\s,}}"n][^\s,}}]*))'
+    return first_of(*entity.str.extract_groups(value).struct.unnest())
+
+
+def _in_contexts(columns: Columns, schema: str) -> pl.Series:
+    """The JSON of the first entity in the TSV's two lists whose vendor and name match the pattern."""
+    name = rf'"schema"\s*:\s*"iglu:{schema}/[^"]*"'
+    data = r'"data"\s*:\s*\{[^{}]*\}'
+    lists = (only(each, each.str.contains(f"iglu:{schema}/")) for each in map(columns.text, _CONTEXTS))
+    return first_of(*(each.str.extract(rf"{name}\s*,\s*{data}|{data}\s*,\s*{name}", 0) for each in lists))
+
+
 def _entity(schema: str, field: str) -> Rule:
     """A field of a context: in the warehouse's column for its schema, or within the TSV's JSON."""
     own_column = f"contexts_{schema}_*"
-    spellings = "(?i:" + field.replace("_", "_?") + ")"
-    value = rf'"{spellings}"\s*:\s*(?:"([^"]*)"|([^\s,}}"n][^\s,}}]*))'
-    name = rf'"schema"\s*:\s*"iglu:{schema}/[^"]*"'
-    data = r'"data"\s*:\s*\{[^{}]*\}'
 
     def compute(columns: Columns, *_: object) -> pl.Series:
-        found = [columns.text(own_column)]
-        for contexts in map(columns.text, ("contexts", "derived_contexts")):
-            contexts = only(contexts, contexts.str.contains(f"iglu:{schema}/", literal=True))
-            found.append(contexts.str.extract(rf"{name}\s*,\s*{data}|{data}\s*,\s*{name}", 0))
-        entity = first_of(*found)
-        if entity.null_count() == columns.height:
-            return nulls(columns.height)
-        return first_of(*entity.str.extract_groups(value).struct.unnest())
+        return _field_of(first_of(columns.text(own_column), _in_contexts(columns, schema)), field)
 
-    return Rule((own_column, "contexts", "derived_contexts"), compute)
+    return Rule((own_column, *_CONTEXTS), compute)
+
+
+def _account(columns: Columns, *_: object) -> pl.Series:
+    """The id in the product's own entity for accounts. Snowplow has none, so any vendor's counts."""
+    # One search spares most files a search for each kind.
+    is_listed = _in_contexts(columns, f'[^/"]+/(?:{"|".join(accounts.KINDS)})').count() > 0
+    found = []
+    for kind in accounts.KINDS:
+        own = sorted(name for name in columns.names if re.match(rf"(?i)contexts_\w+_{kind}(_[0-9]+)+$", name))
+        entity = first_of(
+            columns.text(*own), *([_in_contexts(columns, f'[^/"]+/{kind}')] if is_listed else [])
+        )
+        found += [_field_of(entity, f"{kind}_id"), _field_of(entity, "id")]
+    return first_of(*found)
 
 
 _APP_USER = _entity("com.snowplowanalytics.snowplow/client_session", "user_id")
@@ -165,9 +189,11 @@ FORMAT = Format(
         "campaign.name": column("mkt_campaign"),
         "campaign.click_id": Rule(("mkt_network", "mkt_clickid"), _click_id),
         "ids.user_id": column("user_id"),
+        "ids.account_id": Rule(_CONTEXTS, _account),
         **properties("platform", "page_title", "geo_region", "geo_city", "br_lang", "domain_sessionid"),
         **properties("mkt_source", "mkt_medium", "mkt_campaign", "tr_orderid", "tr_currency"),
         **properties("se_category", "se_label", "se_property", "se_value"),
     },
+    unread=rf"(?!contexts_\w+_({'|'.join(accounts.KINDS)})(_[0-9]+)+$)",
     signature=("collector_tstamp", "event_id"),
 )

@@ -42,7 +42,7 @@ def guess(cells: Cells, events: pl.Series | None) -> Revenue | None:
         has_amount = pl.select(pl.all_horizontal(cells[name].is_not_null() for name in factors)).to_series()
         # A count that few purchases have would leave the others without an amount.
         if (has_amount & is_paid).sum() > is_paid.sum() / 2:
-            earning = events.filter(has_amount & (is_paid | matches(events, orders.REFUND)))
+            earning = events.filter(has_amount & (is_paid | orders.is_refund(events)))
             return Revenue(" * ".join(factors), earning.unique().sort().to_list(), True)
     return Revenue(" * ".join(choices[0]), [], False) if choices else None
 

@@ -84,7 +84,9 @@ def _tried(path: str, samples: Sequence[Sample], settings: dict[str, Any]) -> Pr
         reasons = explain(sample.rows, reading)
         good = sample.rows.filter(reasons["reason"].is_null())
         read, digest = to_hits(good, reading, b""), digests(good, reading)
-        hits.append(read if digest is None else mark_copies(read, ~digest.is_first_distinct()))
+        if digest is not None:
+            read = mark_copies(read, digest.is_not_null() & ~digest.is_first_distinct())
+        hits.append(read)
         rejected.append(reasons.drop_nulls("reason"))
         traits |= _traits(survey, good)
     found, bad = pl.concat(hits, how="diagonal"), pl.concat(rejected)
