@@ -115,6 +115,11 @@ def test_a_person_is_exported_by_file_and_erased_from_a_batch(packed, cli):
     assert (row["file"], row["row_number"]) == ("inbox/2.ndjson", 1)
     cli("forget", "--client", "client-2", "--yes")
     assert traces(packed, "client-2") == []
+    withdraw(
+        packed.store, list(find_deliveries(packed.config, packed.store.state.read(), ["2.ndjson"])), print
+    )
+    packed.run()
+    assert (ledger_of(packed).taken_in, ledger_of(packed).erased) == (9, 0)
 
 
 @pytest.mark.parametrize("words", [["run"], ["verify", "--repair"]])

@@ -67,8 +67,10 @@ def unpack(store: Store, state: State, ids: Collection[str]) -> None:
                 # Its last row has at least this number.
                 last_expired_row=file["rows"] if batch.expired else 0,
             )
-            if batch.is_incomplete and (lacking := file["rows"] - state.deliveries[file["id"]].archived):
-                _share_loss(state, key, file["id"], file["number"], lacking)
+            if lacking := file["rows"] - state.deliveries[file["id"]].archived:
+                _share_deletions(batch, state.deliveries[file["id"]], lacking)
+                if batch.is_incomplete:
+                    _share_loss(state, key, file["id"], file["number"], lacking)
             state.files.setdefault(
                 file["name"], SeenFile(size=file["size"], modified=file["modified"], delivery=file["id"])
             )
@@ -100,6 +102,13 @@ def describe_members(state: State, files: pl.DataFrame) -> dict[str, Delivery]:
         )
         for key, name, rows, batch in files.select("id", "name", "rows", "batch").iter_rows()
     }
+
+
+def _share_deletions(batch: Delivery, file: Delivery, rows: int) -> None:
+    """Moves the count of the `rows` that a leaving file lacks to it, if there is only one reason."""
+    if not (batch.is_incomplete or (batch.erased and batch.expired)):
+        file.erased, file.expired = min(rows, batch.erased), min(rows, batch.expired)
+        batch.erased, batch.expired = batch.erased - file.erased, batch.expired - file.expired
 
 
 def _share_loss(state: State, key: str, member: str, number: int, rows: int) -> None:
