@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 
 from tests.core.checks import contents, ledger_of
+from tests.core.paths import CORRECTION, REBUILD, forced
 from tests.core.scenarios import CLIENTS, deal, draw_hits, draw_settings
 from tests.core.test_any_order import SEEDS, examples
 from tests.reference import DAY
@@ -70,7 +71,8 @@ def play(seed, lengths, most_files):
         twin = Project(Path(folder, "keeping"), **settings)
         for file in files:
             before = project.store.state.read().expiry.before
-            project.run(*file)
+            with forced(CORRECTION):
+                project.run(*file)
             if kept := [hit for hit in file if day_of(hit) >= before]:
                 twin.deliver(*kept)
             if file is files[0] or rng.random() < 0.7:
@@ -85,9 +87,11 @@ def play(seed, lengths, most_files):
                     forgetting.forget(each.store, forgetting.find_person(each.store, *person), print)
             if rng.random() < 0.2:
                 corrections.reset(project.store, print)
-            project.run()
+            with forced(CORRECTION):
+                project.run()
             ledger_of(project)
-        twin.run()
+        with forced(REBUILD):
+            twin.run()
 
         assert_same_tables(project, twin, LASTING)
         state = project.store.state.read()

@@ -73,7 +73,10 @@ def forget(project):
 def test_the_next_run_finishes_what_was_begun(tmp_path, prepare, path):
     project = Project(tmp_path / "project", **SETTINGS)
     project.deliver(
-        hit(ADA, 1, ids__email="ada@x"), hit("b", 1, "23:50"), {"client_id": ADA}, {"client_id": "b"}
+        hit(ADA, 1, ids__email="ada@x"),
+        hit("b", 1, "23:50", ids__email="b@x"),
+        {"client_id": ADA},
+        {"client_id": "b"},
     )
     project.run(hit("b", 2, "00:10"), hit(ADA, 2))
     command = prepare(project)

@@ -13,12 +13,14 @@ from upath import UPath
 
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import ALL_SAMPLES, count_rows, samples_of
-from usage_platform.store.patches import ClientRows, Patch, columns_of, read_clients, write_patched_days
+from usage_platform.store.patches import FILE, ClientRows, Patch, columns_of, read_clients, write_patched_days
 from usage_platform.store.seals import seal_of, size_of
 from usage_platform.store.state import State, StateStore
 from usage_platform.store.tables import TableStore, Transfer
 from usage_platform.tables.catalog import Catalog
 from usage_platform.tables.table import Table
+
+_NEAR_FILES = 3
 
 
 class ParquetTables(TableStore):
@@ -168,10 +170,23 @@ class ParquetTables(TableStore):
 class _ClientRows(ClientRows):
     def __init__(self, tables: ParquetTables, clients: pl.Series) -> None:
         self._clients = clients
+        # By table: which of the files of the day that was read last had some of the clients.
+        self._places: dict[Table, list[int]] = {}
         self._folders = cache(lambda table: tables._day_folders(tables.stored_name(table)))
 
     def read(self, table: Table, days: Sequence[date]) -> pl.DataFrame:
-        return read_clients(table, [file for day in days for file in self._files(table, day)], self._clients)
+        files = [file for day in days for file in self._files(table, day)]
+        if len(days) > 1 or table.key != ("client_id",):
+            return read_clients(table, files, self._clients)
+        # With one row for each client, the search ends once all are found. A row that is carried from day
+        # to day moves slowly backwards, so it is looked for first where it was.
+        near = {file for place in self._places.get(table, ()) for file in files[place : place + _NEAR_FILES]}
+        rows = read_clients(table, sorted(near), self._clients)
+        if rows.height < len(self._clients):
+            others = read_clients(table, [file for file in files if file not in near], self._clients)
+            rows = pl.concat([rows, others], how="diagonal")
+        self._places[table] = list(map(files.index, rows[FILE].unique())) if rows.height else []
+        return rows
 
     def columns(self, table: Table, day: date) -> set[str]:
         return set(columns_of(self._files(table, day)))
