@@ -31,8 +31,15 @@ def test_a_rebuild_during_the_reading_is_noticed(young):
         young.run(hit("c", 2))
 
 
-def test_a_damaged_file_is_an_error_and_no_traceback(young):
+def test_the_day_of_a_cut_off_file_is_left_out_and_named(young):
     Path(young.store.tables.files("clients_daily")[at(2).date()][0]).write_bytes(b"PAR1 cut off")
+    with pytest.warns(UserWarning, match="Stale or not built: 2 days, 2026-03-03"):
+        assert active_users(config=young.config).height == 1
+
+
+def test_a_damaged_file_of_the_right_size_is_an_error_and_no_traceback(young):
+    file = Path(young.store.tables.files("clients_daily")[at(2).date()][0])
+    file.write_bytes(bytes(file.stat().st_size))
     with pytest.raises(StoreError, match="cannot read a table"):
         active_users(config=young.config)
 
