@@ -127,6 +127,39 @@ def days_found_damaged(instance: dg.DagsterInstance, names: Names, catalog: Cata
     return days
 
 
+def is_hidden(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> bool:
+    """Whether the UI shows no result for the check.
+
+    Of two runs at once, Dagster keeps the check of the later to start, and hides it if the other ends last.
+    """
+    record = instance.get_latest_asset_check_evaluation_record(key)
+    if record is None or record.status.name == "PLANNED" or record.evaluation is None:
+        return True
+    latest = instance.get_latest_materialization_event(key.asset_key)
+    return (
+        latest is not None and latest.run_id != record.run_id and latest.timestamp >= record.create_timestamp
+    )
+
+
+def last_runs_result(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> Evaluation | None:
+    """What the run that last wrote the check's asset found, if it judged the check."""
+    latest = instance.get_latest_materialization_event(key.asset_key)
+    if latest is None:
+        return None
+    for entry in reversed(instance.all_logs(latest.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)):
+        found = entry.get_dagster_event().event_specific_data
+        if isinstance(found, Evaluation) and found.asset_check_key == key:
+            return Evaluation(
+                key.asset_key,
+                key.name,
+                found.passed,
+                found.metadata,
+                severity=found.severity,
+                description=found.description,
+            )
+    return None
+
+
 def report(
     context: dg.AssetExecutionContext, evaluations: Iterable[Evaluation]
 ) -> Iterator[Evaluation | dg.Output[None]]:

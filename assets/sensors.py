@@ -145,6 +145,10 @@ def _changes(
     topics = (topic for topic in TOPICS if topic.reach >= Reach.STATUS)
     evaluations = [checks.of_sensor(names, trouble), *checks.of_notices(names, facts, topics)]
     events: list[Event] = [each for each in evaluations if _is_new(instance, each)]
+    judged = {each.asset_check_key for each in evaluations}
+    for check in checks.table_specs(names, facts.store.catalog):
+        if check.key not in judged and checks.is_hidden(instance, check.key):
+            events += filter(None, [checks.last_runs_result(instance, check.key)])
     if not facts.state.deliveries and not facts.state.withdrawn:
         return events
     if news.is_new("deliveries", sorted(facts.state.deliveries)):
@@ -162,15 +166,10 @@ def _changes(
 def _is_new(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -> bool:
     """Whether the UI shows another result for the check, or none."""
     record = instance.get_latest_asset_check_evaluation_record(evaluation.asset_check_key)
-    shown = record.evaluation if record and record.status.name != "PLANNED" else None
-    if record is None or shown is None:
+    shown = record.evaluation if record else None
+    if shown is None or checks.is_hidden(instance, evaluation.asset_check_key):
         return True
-    # Of two runs at once, Dagster keeps the check of the later to start, and hides it if the other ends last.
-    latest = instance.get_latest_materialization_event(evaluation.asset_key)
-    is_hidden = (
-        latest is not None and latest.run_id != record.run_id and latest.timestamp >= record.create_timestamp
-    )
-    return is_hidden or (shown.passed, shown.description) != (evaluation.passed, evaluation.description)
+    return (shown.passed, shown.description) != (evaluation.passed, evaluation.description)
 
 
 def _has_live_run(instance: dg.DagsterInstance, names: Names, keys: Set[dg.AssetKey], now: datetime) -> bool:

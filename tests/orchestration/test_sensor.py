@@ -194,3 +194,17 @@ def test_the_files_of_a_batch_are_shown_by_name(project, daemon):
     assert seen.metadata["deliveries in the store"].value == len(files)
     latest = rows_of(seen.metadata["latest deliveries"])[0]
     assert (latest["name"], latest["rows"]) == (f"inbox/{files[-1].name}", 1)
+
+
+def test_a_result_that_a_run_beside_its_own_has_hidden_is_shown_again(project, daemon, instance):
+    settle(project.deliver(hit("a", 1)))
+    assert daemon.run().success
+    hits = dg.AssetKey("hits")
+    # The other run's result is the newer, and the first writes the table after it.
+    instance.report_runless_asset_event(dg.AssetCheckEvaluation(hits, "schema", True, {"days": "none"}))
+    written = instance.get_latest_materialization_event(hits)
+    instance.handle_new_event(written._replace(timestamp=time.time()))
+
+    daemon.tick()
+
+    assert latest_check(instance, "hits", "schema").metadata["days"].value == key_of(1)
