@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+ON_TWO_CORES := --numprocesses 2 --dist worksteal
 
 .PHONY: install demo test test-slow test-ui test-bigquery test-buckets test-postgres lint bench
 
@@ -15,10 +16,10 @@ demo: $(READY)
 	$(BIN)/usage-platform demo
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest $(ON_TWO_CORES)
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(ON_TWO_CORES) -m "slow and not bigquery"
 
 test-ui: $(READY)
 	@command -v chromium > /dev/null || command -v chromium-browser > /dev/null || \
@@ -28,7 +29,7 @@ test-ui: $(READY)
 
 test-bigquery: $(READY)
 	$(BIN)/python -m tests.stores.emulator
-	$(BIN)/pytest -m bigquery
+	$(BIN)/pytest $(ON_TWO_CORES) -m bigquery
 
 test-buckets: $(READY)
 	$(BIN)/python -m tests.stores.emulator

@@ -37,14 +37,15 @@ def examples(count):
     )
 
 
-@both_paths
+@pytest.mark.parametrize("path", [REBUILD, pytest.param(CORRECTION, marks=pytest.mark.slow)])
 @examples(2)
 @given(SEEDS)
 def test_a_few_days(path, seed):
     play(seed, path, lengths=[2, 3, 5], most_files=5, shards=[None, None, None, 2, 3])
 
 
-@pytest.mark.parametrize("path", [REBUILD, pytest.param(CORRECTION, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@both_paths
 @examples(1)
 @given(SEEDS)
 def test_enough_weeks_for_retention_and_full_bit_patterns(path, seed):

@@ -226,6 +226,7 @@ def marks_held(project, *places):
 
 
 @pytest.mark.parametrize("seed", range(8 * EFFORT))
+@pytest.mark.slow
 def test_after_any_damage_and_any_command_no_row_is_gone_and_a_repair_gives_the_clean_tables(
     project, cli, tmp_path, seed
 ):

@@ -4,11 +4,14 @@ import errno
 import itertools
 from functools import partial
 
+import pytest
+
 from tests.core.failures import assert_mended, assert_whole_days, before_each_write, copy_of, in_view
 from tests.support import hit
 from usage_platform.core.errors import StoreError
 
 
+@pytest.mark.slow
 def test_each_write_of_a_run_fails_in_turn(project, tmp_path):
     project.run(hit("a", 1, "10:00"), {"client_id": "a"})
     project.deliver(hit("a", 1, "10:20"), hit("b", 1), {"client_id": "b"})

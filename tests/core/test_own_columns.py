@@ -118,6 +118,7 @@ def test_a_field_that_no_hit_has_is_reported_with_the_nearest(project, cli):
     assert "no hit since" not in cli("status").out
 
 
+@pytest.mark.slow
 def test_no_name_that_the_settings_accept_clashes_with_a_working_column(tmp_path):
     code = "".join(file.read_text() for file in Path(usage_platform.tables.__file__).parent.glob("*.py"))
     words = {*re.findall(r'"([a-z][a-z0-9_]*)"', code), *re.findall(r"\b([a-z][a-z0-9_]*)=(?!=)", code)}

@@ -17,6 +17,7 @@ ADDED_SINCE = {1: ("is_passive", "original_revenue", "is_repeat", "system.is_cou
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.slow
 def test_a_stored_project_takes_one_more_day(project, cli, version):
     with tarfile.open(stored.FOLDER / f"format-{version}.tar.xz") as packed:
         packed.extractall(project.folder, filter="data")

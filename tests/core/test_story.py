@@ -21,9 +21,8 @@ def story():
     return tell_story(date(2026, 5, 10), days=21, seed=1, size=0.3)
 
 
-@pytest.mark.parametrize(
-    "format", ["segment", *(pytest.param(name, marks=pytest.mark.slow) for name in FORMATS)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("format", ["segment", *FORMATS])
 def test_an_export_gives_the_truth(story, format, project, cli):
     write_export(story, format, project.folder / "export")
     settings = project.folder / "usage.yaml"

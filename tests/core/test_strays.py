@@ -35,6 +35,7 @@ def test_which_days_are_stray(hits, early, late):
     assert (found.early, found.late) == (tuple(map(day, early)), tuple(map(day, late)))
 
 
+@pytest.mark.slow
 def test_strays_change_no_other_cohort_in_any_order(tmp_path, project, cli):
     crowd = [
         hit(f"{name} {first}", first + later)

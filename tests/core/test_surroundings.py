@@ -48,6 +48,7 @@ def test_a_file_whose_name_is_not_utf8_is_taken_in_once_and_can_be_withdrawn(pro
     assert cli("run").code == 0
 
 
+@pytest.mark.slow
 def test_a_folder_with_an_odd_name_builds_in_an_ascii_locale_and_writes_nothing_outside(tmp_path):
     project = Project(tmp_path / "what? a%20b #1")
     project.deliver(hit("zoé")).rename(project.folder / "inbox" / "é.ndjson")

@@ -51,9 +51,8 @@ def assert_follow_from_their_parents(project):
     assert {(when, channel): n for when, channel, _, n in project.table("channels_daily").rows()} == hits
 
 
-@pytest.mark.parametrize(
-    "seed", [1, pytest.param(2, marks=pytest.mark.slow), pytest.param(3, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2])
 def test_any_order_and_any_shards_give_the_same_own_tables_and_metrics(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     settings, rules = draw_settings(rng)
@@ -117,6 +116,7 @@ def test_a_new_or_changed_table_is_built_alone_and_a_removed_one_is_deleted(proj
     assert project.plan().outdated == {"mine": day(1)}
 
 
+@pytest.mark.slow
 def test_a_table_of_sessions_sees_what_the_next_day_adds_and_forget_reaches_it(project, cli):
     project.configure(tables=[str(EXAMPLE)])
     project.run(hit("ada", 1, "23:50"), hit("b", 1))

@@ -131,6 +131,7 @@ def test_rows_that_a_correction_lacks_are_reported_until_the_setting_decides(pro
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_any_history_of_one_file_ends_in_the_tables_of_its_last_version(tmp_path, seed):
     rng, project, clean = random.Random(seed), Project(tmp_path / "changed"), Project(tmp_path / "clean")
     lines, size = [], 0

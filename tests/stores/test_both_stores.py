@@ -193,6 +193,7 @@ def test_late_hits_and_a_publish_that_fails_halfway_end_in_the_clean_tables(eith
 
 
 @both_paths
+@pytest.mark.slow
 def test_late_hits_merge_profiles_and_fill_retention_and_a_withdrawal_undoes_it(either, local, path):
     settings = STITCHED | {"retention": {"weeks": 1}, "tables": [own_tables.__file__]}
     project, clean, first = either(**settings), local(**settings), ago(162)

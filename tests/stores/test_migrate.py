@@ -12,6 +12,7 @@ from usage_platform.core.errors import StoreError, UsageError
 from usage_platform.deliveries import corrections, forgetting, moving, repair, verification
 
 
+@pytest.mark.slow
 def test_a_store_of_format_1_goes_there_and_back_with_its_forgotten_person(either, local):
     first, there, back = local(**stored.SETTINGS), either(**stored.SETTINGS), local(**stored.SETTINGS)
     with tarfile.open(stored.FOLDER / "format-1.tar.xz") as packed:

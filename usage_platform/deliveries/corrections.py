@@ -14,6 +14,7 @@ from usage_platform.config.models import Deduplicate
 from usage_platform.config.source import Source
 from usage_platform.core.dates import resolve_day
 from usage_platform.core.errors import InputError, UsageError
+from usage_platform.core.paths import spelled
 from usage_platform.deliveries import batches, versions
 from usage_platform.deliveries.arrivals import name_of
 from usage_platform.deliveries.erasure import erase, finish_erasure
@@ -106,9 +107,10 @@ def find_deliveries(config: Config, state: State, names: Sequence[str]) -> dict[
     """Each name is a delivery's id, its name, or the path of a file with its bytes."""
     packed, known = members.all_members(state), dict(state.deliveries)
     found: list[str] = []
-    for name in names:
-        spellings = {name, name_of(config, Path(name))}
-        digest = digests(Path(name), 0)[0] if Path(name).is_file() else ""
+    for file in names:
+        name = spelled(file)
+        spellings = {name, name_of(config, Path(file))}
+        digest = digests(Path(file), 0)[0] if Path(file).is_file() else ""
         is_near = (
             pl.col("id").is_in([name, digest])
             | pl.col("name").is_in(spellings)
