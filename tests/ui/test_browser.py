@@ -188,6 +188,21 @@ def test_files_come_and_go(ui, see, tmp_path):
     assert_clean_tables(ui, tmp_path)
 
 
+def test_a_changed_file_that_lacks_rows_is_shown(ui, see):
+    file = ui.project.folder / "today.csv"
+    for minutes in ([1, 2, 3, 4, 5], [1, 2, 4, 5]):
+        rows = (f"a,{(NOON + timedelta(minutes=minute)).isoformat()}\n" for minute in minutes)
+        file.write_text("client_id,tstamp\n" + "".join(rows))
+        command(ui.project, "run", settle(file).name)
+    wait_for_checks(ui, "corrections_are_clear")
+    see("/assets/intake?view=checks&checkDetail=corrections_are_clear", "today.csv has changed, and lacks 1")
+    versions = [
+        key for key, each in ui.project.store.state.read().deliveries.items() if each.name == file.name
+    ]
+    command(ui.project, "withdraw", *versions, "--yes")
+    wait_for_checks(ui)
+
+
 def test_backfills_end_at_100_percent_and_skip_no_check(ui, page, see, tmp_path):
     # The days after a changed one are written too, and the sessions of the day before.
     with ui.project.store.lock(print):
