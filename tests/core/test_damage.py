@@ -14,6 +14,7 @@ from tests.support import DERIVED, Project, assert_same_tables, hit
 from usage_platform.core.hit import flatten
 from usage_platform.deliveries import forgetting
 
+pytestmark = pytest.mark.slow
 ADA = "cookie-of-ada"
 EFFORT = int(os.environ.get("USAGE_PLATFORM_EFFORT", "1"))
 
@@ -226,7 +227,6 @@ def marks_held(project, *places):
 
 
 @pytest.mark.parametrize("seed", range(8 * EFFORT))
-@pytest.mark.slow
 def test_after_any_damage_and_any_command_no_row_is_gone_and_a_repair_gives_the_clean_tables(
     project, cli, tmp_path, seed
 ):

@@ -6,6 +6,9 @@ from datetime import date
 import polars as pl
 import pytest
 
+from tests.support import hit
+from usage_platform.pipeline import overlap, staging
+from usage_platform.pipeline.day_pass import DayPass
 from usage_platform.sample.exports import write_export
 from usage_platform.sample.story import tell_story
 
@@ -29,3 +32,22 @@ def test_a_run_leaves_no_rows_to_the_garbage_collector(project, monkeypatch, for
         gc.garbage.clear()
         gc.enable()
     assert (len(held), project.table("hits").is_empty()) == (0, False)
+
+
+def test_a_day_of_text_with_many_clients_is_finished_before_the_next_is_read(project, monkeypatch):
+    monkeypatch.setattr(overlap, "CARRIED_BESIDE_TEXT", -1)
+    order, read_day, across_clients = [], staging.read_day, DayPass.across_clients
+
+    def read(*arguments):
+        order.append("read")
+        return read_day(*arguments)
+
+    def finish(self, results):
+        finished = across_clients(self, results)
+        order.append("finished")
+        return finished
+
+    monkeypatch.setattr(staging, "read_day", read)
+    monkeypatch.setattr(DayPass, "across_clients", finish)
+    project.run(*(hit("a", day) for day in (1, 2, 3)))
+    assert order == ["read", "finished"] * 3

@@ -12,6 +12,7 @@ from tests.core.test_damage import EFFORT
 from tests.core.test_forget import traces
 from tests.support import hit
 
+pytestmark = pytest.mark.slow
 ANN, MAIL = "user-0017", "ann+news@corp.test"
 DEVICE, COOKIE = "0b9c6f1e-52aa-4c1d-9e07-3f6a8d2c41b7", "190233871.1767225600"
 BY_LOGIN = {"load": {"stitching": [{"key": "user_id"}]}}
@@ -147,7 +148,6 @@ def test_a_cut_off_log_line_goes_with_the_visitor_of_its_address(project, cli):
 
 
 @pytest.mark.parametrize("kind", ["ndjson", "parquet", "csv"])
-@pytest.mark.slow
 def test_an_id_is_blanked_as_a_key_a_number_and_in_a_list(project, cli, kind):
     number, file = 7700112233, project.folder / "inbox" / f"hits.{kind}"
     bobs = {"votes": {ANN: 1, "bob": 2}, "friend": number, "seen": [ANN, "cy"], "revenue": 9}
@@ -177,7 +177,6 @@ def test_an_id_is_blanked_as_a_key_a_number_and_in_a_list(project, cli, kind):
         "for zoë-0017",
     ],
 )
-@pytest.mark.slow
 def test_what_forget_blanks_does_not_come_back_when_the_file_is_read_again(project, cli, text):
     own = [hit(client, ids__user_id=ANN, ids__email=MAIL) for client in (DEVICE, COOKIE, "zoë-0017")]
     file = project.deliver(*own, hit("b", note=text))
@@ -291,7 +290,6 @@ def draw_world(rng):
 
 
 @pytest.mark.parametrize("seed", range(4 * EFFORT))
-@pytest.mark.slow
 def test_no_byte_of_the_person_is_left_and_every_hit_of_everyone_else(project, cli, seed):
     rng = random.Random(seed)
     project.configure(

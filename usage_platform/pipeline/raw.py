@@ -10,7 +10,7 @@ import polars as pl
 
 from usage_platform import sources
 from usage_platform.core.hit import FIELDS, flatten, is_open_field, mark_copies, nest, with_fields
-from usage_platform.sources.reading import FILE_STRIDE, JSON_LINE, LOG_LINE, ROW
+from usage_platform.sources.reading import FILE_STRIDE, ROW
 from usage_platform.store import Store
 from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
@@ -31,8 +31,8 @@ def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) 
 
 def read_piece(piece: Piece, day: date, key: bytes) -> pl.DataFrame:
     """A piece's hits, with the working columns that `combine` takes."""
-    # Lines of text are several times the size of their hits, so only some are in memory at a time.
-    step = _LINES_AT_ONCE if {JSON_LINE, LOG_LINE} & piece.columns() else piece.rows
+    # Text is several times the size of its hits, so only some of it is in memory at a time.
+    step = _LINES_AT_ONCE if piece.rows > _LINES_AT_ONCE and piece.is_text() else piece.rows
     slices = (
         replace(piece, offset=piece.offset + start, rows=min(step, piece.rows - start))
         for start in range(0, piece.rows, step)

@@ -9,7 +9,7 @@ from usage_platform import sources
 from usage_platform.core.errors import DamagedStoreError, PastLimitError, StoreError
 from usage_platform.core.hit import FIELDS, with_fields
 from usage_platform.sources.limits import Refusal
-from usage_platform.sources.reading import MALFORMED, ROW
+from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, ROW
 from usage_platform.store.manifest import Delivery
 
 PIECE_ROWS = 2_000_000
@@ -47,8 +47,10 @@ class Piece:
             f"copy. Else deliver a sound file, and take this one out: usage-platform withdraw {self.delivery}"
         )
 
-    def columns(self) -> set[str]:
-        return set(replace(self, rows=0).read().columns)
+    def is_text(self) -> bool:
+        """Whether the rows are lines or delimited fields, which have still to be parsed."""
+        empty = replace(self, rows=0).read().drop(ROW, strict=False)
+        return JSON_LINE in empty or LOG_LINE in empty or set(empty.dtypes) == {pl.String}
 
     def read_numbered(self) -> pl.DataFrame:
         """The rows with their numbers in their file, which a file that was copied whole does not store."""
