@@ -14,8 +14,8 @@ from usage_platform.core.errors import StoreError, UsageError
 from usage_platform.core.hit import TIMESTAMP, flatten
 from usage_platform.core.names import unknown
 from usage_platform.sql.dialect import DEFINITIONS, to_duckdb
-from usage_platform.sql.views import VIEWS, view_sql
 from usage_platform.store import Store, open_store
+from usage_platform.tables.views import VIEWS
 
 # The tables get a schema of their own, so that a WITH clause of the same name does not hide one.
 _SCHEMA = "usage_platform"
@@ -82,12 +82,11 @@ class _Tables:
         self._connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
     def _view(self, name: str) -> str:
-        sources = re.findall(r"\{(\w+)\}", VIEWS[name])
-        for source in sources:
+        view = VIEWS[name]
+        for source in view.reads:
             self.add(source)
-        present = {column for source in sources for column in _columns(self._connection, source)}
-        keys = [key for key in self._store.config.load.ids if f"ids.{key}" in present]
-        sql = view_sql(name, {source: f"{_SCHEMA}.{source}" for source in sources}, keys)
+        columns = {source: _columns(self._connection, source) for source in view.reads}
+        sql = view.render(self._store.config, columns, lambda source: f"{_SCHEMA}.{source}")
         return to_duckdb(parse_one(sql, read="bigquery"))
 
     def _table(self, name: str) -> str:

@@ -12,8 +12,8 @@ from usage_platform.core.errors import UsageError
 from usage_platform.core.names import unknown
 from usage_platform.sql.macros import expand_macros
 from usage_platform.sql.parsing import parse
-from usage_platform.sql.views import VIEWS
 from usage_platform.tables.catalog import Catalog
+from usage_platform.tables.views import VIEWS
 
 _OURS = "usage_platform_table"
 

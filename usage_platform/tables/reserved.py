@@ -7,8 +7,8 @@ from usage_platform.config import Config
 from usage_platform.config.document import Place
 from usage_platform.config.models import TABLE_ID_KEYS, ComputedDimension
 from usage_platform.core import names
-from usage_platform.sql.views import VIEWS
 from usage_platform.tables.table import Table
+from usage_platform.tables.views import VIEWS
 
 # What the stores keep beside the tables.
 _STORE_NAMES = ("hits_longterm", "usage_platform_state", "archive", "staging", "replaced", "mirror", "lock")

@@ -1,6 +1,5 @@
 """The store's tables and views in BigQuery: their names, whose they are, and their columns."""
 
-import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,10 +14,10 @@ from usage_platform.config.models import TABLE_ID_KEYS
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import StoreError
 from usage_platform.core.fingerprints import fingerprint
-from usage_platform.sql.views import VIEWS, view_sql
 from usage_platform.store.bigquery.connection import Connection, retrying
 from usage_platform.store.bigquery.schema import Dtypes, dtypes_of, fields_of, widened
-from usage_platform.tables.catalog import Catalog
+from usage_platform.tables.catalog import ALIASES, Catalog
+from usage_platform.tables.views import VIEWS
 
 # Marks a table as ours. Its value is the table's default name.
 LABEL = "usage_platform_table"
@@ -137,18 +136,19 @@ class Dataset:
         table = self._add_fields(name, self._fields(name, columns))
         if name == "hits":
             self._add_fields("hits_longterm", table.schema)
-        for view, sql in VIEWS.items():
-            if f"{{{name}}}" in sql:
-                self.define_view(view, table)
+        for view in VIEWS.values():
+            if name in (ALIASES.get(source, source) for source in view.reads):
+                self.define_view(view.name)
         return table
 
-    def define_view(self, name: str, source: bigquery.Table | None = None) -> None:
-        source = source or self.get(re.findall(r"\{(\w+)\}", VIEWS[name])[0])
-        columns = list(dtypes_of(source.schema))
-        keys = [key for key in self._config.load.ids if f"ids.{key}" in columns]
-        sql = view_sql(name, {table: f"`{self.path(table)}`" for table in self.data_tables}, keys)
+    def define_view(self, name: str) -> None:
+        """Makes the view, or replaces it if its query or the columns that it reads have changed."""
+        sources = {source: ALIASES.get(source, source) for source in VIEWS[name].reads}
+        schemas = {table: self.get(table).schema for table in set(sources.values())}
+        columns = {source: list(dtypes_of(schemas[table])) for source, table in sources.items()}
+        sql = VIEWS[name].render(self._config, columns, lambda source: f"`{self.path(source)}`")
         # BigQuery fixes the columns that a view shows when it is made.
-        version = fingerprint(sql, name == "hits_all" and columns)
+        version = fingerprint(sql, columns)
         view = self.find(name)
         if view is None or view.labels.get(_VIEW_LABEL) != version:
             labels = f"[('{LABEL}', '{name}'), ('{_VIEW_LABEL}', '{version}')]"

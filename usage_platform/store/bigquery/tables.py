@@ -17,7 +17,6 @@ from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of
 from usage_platform.core.errors import StoreError
 from usage_platform.core.hit import flatten, is_open_field
-from usage_platform.sql.views import VIEWS
 from usage_platform.store.bigquery import patching, spans, writing
 from usage_platform.store.bigquery.connection import explained, retrying
 from usage_platform.store.bigquery.folder import Mirror, mirrored_days
@@ -30,6 +29,7 @@ from usage_platform.store.files import scan_files, scratch_folder, write_file
 from usage_platform.store.patches import ClientRows, Patch, columns_of, write_patched_days
 from usage_platform.store.state import State
 from usage_platform.store.tables import SHORT_TERM_DAYS, TableStore, Transfer, lost_for_good
+from usage_platform.tables.views import VIEWS
 
 _WHOLE_DAY = "part-00-99.parquet"
 
