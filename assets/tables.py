@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from usage_platform.analysis.duckdb_file import refresh_files
 from usage_platform.assets import checks, metadata
 from usage_platform.assets.failures import alert_hook
 from usage_platform.assets.longterm import longterm_spec
@@ -75,6 +76,7 @@ def table_assets(
                     figures, moved = {}, []
                     if context.selected_asset_keys:
                         figures, moved = _build(context, project, store, requested), age_hits(store)
+                        refresh_files(store, context.log.warning)
                         if expired := expire(store):
                             context.log.info(f"Deleted the expired hits of {describe_days(expired)}.")
                     evaluations = _judge(context, names, store, figures)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
+from usage_platform.analysis.duckdb_file import refresh_files
 from usage_platform.config import Config, load_config
 from usage_platform.core.errors import InputError
 from usage_platform.deliveries import corrections
@@ -113,6 +114,7 @@ def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -
                 unreported = None
                 state = store.state.read()
                 plan = make_plan(store, state)
+    refresh_files(store, progress.note)
     runs_before = {day: record.run_id for day, record in before.days.items()}
     built = [day for day in plan.fresh if runs_before.get(day) != state.days[day].run_id]
     expired = [day for day in plan.expired if day >= before.expiry.before]

@@ -9,6 +9,7 @@ import typer
 
 from usage_platform.cli import (
     active_users,
+    connect,
     correct,
     demo,
     init,
@@ -52,6 +53,7 @@ for command in (
     upkeep.verify,
     upkeep.migrate,
     query.query,
+    connect.connect,
     retention.retention,
     active_users.active_users,
     report.report,

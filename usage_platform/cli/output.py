@@ -36,19 +36,19 @@ OutputOption = Annotated[
 ]
 
 
-def check_output(output: Path | None, config: "Config") -> None:
+def check_output(output: Path | None, config: "Config", taker: str = "--output") -> None:
     """Refuses, before any work is done, a file that cannot be written or would change the tables."""
     if output is None:
         return
     if output.resolve().is_relative_to(Path(config.store.path).resolve()):
-        raise UsageError(f"{output} lies in the store. Give --output a file outside {config.store.path}.")
+        raise UsageError(f"{output} lies in the store. Give {taker} a file outside {config.store.path}.")
     for source in config.sources:
         if source.path and not source.table and output.resolve().is_relative_to(Path(source.path).resolve()):
             raise UsageError(
-                f"the next run would take {output} for hits. Give --output a file outside {source.path}."
+                f"the next run would take {output} for hits. Give {taker} a file outside {source.path}."
             )
     if output.is_dir() or not output.parent.is_dir():
-        raise UsageError(f"cannot write {output}. Give --output a file in a folder that exists.")
+        raise UsageError(f"cannot write {output}. Give {taker} a file in a folder that exists.")
 
 
 def write_frame(

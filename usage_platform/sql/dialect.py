@@ -16,16 +16,17 @@ CREATE MACRO {cast}_int64(x) AS CASE
     THEN {failure}
   ELSE {cast}(x AS BIGINT) END;"""
 
-# What depends on a value's type, which only DuckDB knows.
+# What depends on a value's type, which only DuckDB knows. DuckDB 1.5 cannot run a stored IF, so CASE.
 DEFINITIONS = rf"""
 {_TO_INT64.format(cast="cast", failure="error(x::VARCHAR || ' is no INT64. Use SAFE_CAST.')")}
 {_TO_INT64.format(cast="try_cast", failure="NULL")}
-CREATE MACRO cast_string(x) AS IF(typeof(x) = 'DOUBLE', regexp_replace(x::VARCHAR, '\.0$', ''), x::VARCHAR);
+CREATE MACRO cast_string(x) AS CASE
+  WHEN typeof(x) = 'DOUBLE' THEN regexp_replace(x::VARCHAR, '\.0$', '') ELSE x::VARCHAR END;
 CREATE MACRO safe_element(items, place) AS items[GREATEST(place, 0)];
 CREATE MACRO element(items, place) AS CASE
   WHEN items IS NULL OR place IS NULL OR place BETWEEN 1 AND len(items) THEN items[place]
   ELSE error('an array index is out of bounds. Use SAFE_OFFSET or SAFE_ORDINAL.') END;
-CREATE MACRO substr_start(x, place) AS IF(place = 0 OR place < -length(x), 1, place);
+CREATE MACRO substr_start(x, place) AS CASE WHEN place = 0 OR place < -length(x) THEN 1 ELSE place END;
 CREATE MACRO floor_div(n, d) AS (n - (n % d + d) % d) // d;
 CREATE MACRO week_number(x, first_day) AS (dayofyear(x) + 6 - (dayofweek(x) + 7 - first_day) % 7) // 7;
 """

@@ -63,10 +63,11 @@ def expand_macros(tree: exp.Expr) -> None:
             whole = call.parent
             path = [*whole.this.sql("bigquery").replace("`", "").lower().split("."), *path]
         if path[:-1] in (["bits28"], ["mozfun", "bits28"]):
-            whole.replace(exp.paren(_body(path[-1], call.expressions), copy=False))
+            whole.replace(exp.paren(macro_body(path[-1], call.expressions), copy=False))
 
 
-def _body(name: str, arguments: list[exp.Expr]) -> exp.Expr:
+def macro_body(name: str, arguments: list[exp.Expr]) -> exp.Expr:
+    """What a call of `bits28.<name>` with these arguments stands for."""
     if name not in MACROS:
         raise UsageError(unknown("function", f"bits28.{name}", [f"bits28.{known}" for known in MACROS]))
     parameters, sql = MACROS[name]
