@@ -29,7 +29,7 @@ def test_the_figures_are_the_analyses(project, page):
     assert re.findall(r"<dd>(\d+)</dd>", page) == [str(today[name]) for name in ("dau", "wau", "mau")]
     new = retention(config=project.config, cohorts="week")
     whole = new.filter(pl.col("total") == pl.max("total").over("cohort", "is_warm_up"))
-    cells = pl.concat([whole, retention(config=project.config, anchor="baseline")]).select(
+    cells = pl.concat([whole, retention(config=project.config, anchor="baseline")], how="diagonal").select(
         "retained", "total"
     )
     shown = re.findall(r'title="(\d+) of (\d+);', page)

@@ -122,7 +122,7 @@ def test_the_screen_says_the_kind_and_keeps_text_text(project, command):
         ({"where": "plann = 'x'"}, "where condition: unknown column `plann`.*`plan`"),
         ({"where": "os = "}, "where condition"),
         ({"event": "properties.plna = 'x'"}, "Did you mean `properties.plan`"),
-        ({"event": "event = 'never'"}, "cohort is empty"),
+        ({"event": "event = 'never'"}, "no hit meets"),
         ({"event": "TRUE", "anchor": "baseline"}, "Give one"),
         ({"start": LAST - DAY * 10}, f"too young.*week 1.*tables cover {FIRST} to {LAST}"),
         ({"anchor": "baseline", "start": LAST - DAY * 12}, "too young"),

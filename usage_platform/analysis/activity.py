@@ -9,11 +9,13 @@ from typing import get_args
 
 import polars as pl
 
-from usage_platform.analysis.history import Answer, Day, Settings, read_history
+from usage_platform.analysis.answer import Answer, Figure, NothingToMeasureError
+from usage_platform.analysis.attributes import Attributes
+from usage_platform.analysis.history import Day, History, Settings, read_history
+from usage_platform.analysis.levels import NOUNS, Level, users_at
 from usage_platform.analysis.options import Names, Sample, Slicing, make_slicing, require_choice
-from usage_platform.analysis.users import USER, Level, Users, usage_test, users_at
+from usage_platform.analysis.users import USER, Users, usage_test
 from usage_platform.core.days import DAY
-from usage_platform.core.errors import UsageError
 from usage_platform.tables.bits28 import DAYS
 
 # Longer ranges are counted in pieces, so that memory does not grow with them.
@@ -41,32 +43,29 @@ def active_users(
     `usage` says what makes a day active: `seen`, or another pattern of `clients_last_seen`. `by` and
     `where` read a user's latest day. The range includes both ends, and defaults to the last 28 days.
     """
-    return answer(by, usage, level, start, end, where, sample, config).for_python()
+    with read_history(config) as history:
+        return answer(history, by, usage, level, start, end, where, sample).for_python()
 
 
 def answer(
-    by: Names,
-    usage: str,
-    level: Level | None,
-    start: Day | None,
-    end: Day | None,
-    where: str | None,
-    sample: Sample | None,
-    config: Settings,
+    history: History,
+    by: Names = (),
+    usage: str = "seen",
+    level: Level | None = None,
+    start: Day | None = None,
+    end: Day | None = None,
+    where: str | None = None,
+    sample: Sample | None = None,
 ) -> Answer:
-    with read_history(config) as history:
-        level = level or history.config.analysis.level
-        require_choice("level", level, get_args(Level))
-        slicing = make_slicing(history.config, by, where, sample)
-        is_active, words = usage_test(usage, history.config)
-        last = history.day(end, history.last_day)
-        first = history.day(start, max(min(last, history.last_day), history.first_day) - DAY * (DAYS - 1))
-        if not (days := history.between(first, last)):
-            raise UsageError(
-                f"no built day lies from {first} to {last}. "
-                f"The tables cover {history.first_day} to {history.last_day}."
-            )
-        counts = count_days(users_at(level, history), days, slicing, is_active)
+    level = level or history.config.analysis.level
+    require_choice("level", level, get_args(Level))
+    slicing = make_slicing(history.config, by, where, sample)
+    is_active, words = usage_test(usage, history.config)
+    last = history.day(end, history.last_day)
+    first = history.day(start, max(min(last, history.last_day), history.first_day) - DAY * (DAYS - 1))
+    if not (days := history.between(first, last)):
+        raise NothingToMeasureError(f"no built day lies from {first} to {last}. {history.coverage}")
+    counts = count_days(users_at(level, history), days, slicing, is_active)
     frame = counts.select(
         "submission_date",
         *slicing.keys,
@@ -80,14 +79,24 @@ def answer(
             f"The tables begin on {history.first_real_day}: in their first 28 days MAU covers fewer days, "
             "and old users look new."
         )
-    title = f"Active {level}s: a {level} is active on a day on which it {words}"
-    return Answer(slicing.named(frame), title, notes, history.warnings)
+    return Answer(
+        "active-users",
+        slicing.named(frame),
+        f"Active {NOUNS[level]}: one is active on a day on which it {words}",
+        (days[0], days[-1]),
+        level,
+        slicing.names(frame),
+        notes,
+        warnings=history.warnings,
+        figures={"stickiness": Figure("{:.3f}")},
+    )
 
 
 def count_days(users: Users, days: list[date], slicing: Slicing, is_active: pl.Expr) -> pl.DataFrame:
     """The counts by `submission_date` and group. Without groups, every day has a row."""
     pieces = [days[place : place + _PIECE_DAYS] for place in range(0, len(days), _PIECE_DAYS)]
-    counts = pl.concat(_count(users, piece[0], piece[-1], slicing, is_active) for piece in pieces)
+    attributes = Attributes(users, {*slicing.columns, *is_active.meta.root_names(), "first_seen_date"})
+    counts = pl.concat(_count(attributes, piece[0], piece[-1], slicing, is_active) for piece in pieces)
     if not slicing.groups:
         counts = pl.DataFrame({"submission_date": days}).join(counts, on="submission_date", how="left")
     return counts.with_columns(pl.col(_COUNTS).fill_null(0).cast(pl.Int64)).sort(
@@ -97,24 +106,21 @@ def count_days(users: Users, days: list[date], slicing: Slicing, is_active: pl.E
 
 def _veterans(users: Users, rows: pl.DataFrame, since: date, is_active: pl.Expr) -> pl.Series:
     """For each of the rows, which begin on `since`, whether its user was active before."""
-    columns = set(is_active.meta.root_names())
-    if users.links is None and not columns:
+    if not (columns := is_active.meta.root_names()):
         return rows["first_seen_date"] < since
-    found = [rows[USER].clear()]
-    for first in users.history.between(date.min, since - DAY)[::_PIECE_DAYS]:
-        earlier = users.days(first, min(first + DAY * _PIECE_DAYS, since) - DAY, columns)
-        active = earlier.filter(is_active)[USER]
+    found, usage = [rows[USER].clear()], Attributes(users, columns)
+    for batch in users.history.batches(date.min, since - DAY, "clients_daily"):
+        active = usage.active_days(*batch).filter(is_active)[USER]
         found.append(active.filter(active.is_in(rows[USER].implode())).unique())
     return rows[USER].is_in(pl.concat(found).implode())
 
 
-def _count(users: Users, first: date, last: date, slicing: Slicing, is_active: pl.Expr) -> pl.DataFrame:
+def _count(
+    attributes: Attributes, first: date, last: date, slicing: Slicing, is_active: pl.Expr
+) -> pl.DataFrame:
     since = first - DAY * DAYS
-    columns = {*slicing.columns, *is_active.meta.root_names(), "first_seen_date"}
-    rows = users.days(since, last, columns)
-    if "sample_id" in columns and users.links is not None:
-        rows = rows.with_columns(users.sample_id(rows))
-    rows = rows.with_columns(_veterans(users, rows, since, is_active).alias("#is_veteran"))
+    rows = attributes.active_days(since, last)
+    rows = rows.with_columns(_veterans(attributes.users, rows, since, is_active).alias("#is_veteran"))
     # Grouping brings each user's rows together at a fraction of the cost of sorting the ids.
     places = rows.select(USER).with_row_index("row").group_by(USER).agg("row").drop(USER)
     places = places.with_row_index("user").explode("row").drop_nulls()

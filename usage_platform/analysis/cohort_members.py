@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, TypedDict, get_args
 
 import polars as pl
 
+from usage_platform.analysis.attributes import Attributes
 from usage_platform.analysis.history import Day, History
-from usage_platform.analysis.options import Names, Sample, condition, make_slicing, require_choice
-from usage_platform.analysis.users import USER, Level, usage_test, users_at
-from usage_platform.config.rules import HIT_COLUMNS
+from usage_platform.analysis.levels import Level, users_at
+from usage_platform.analysis.options import Names, Sample, make_slicing, require_choice
+from usage_platform.analysis.steps import parse_step, require_met
+from usage_platform.analysis.users import USER, usage_test
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import UsageError
 from usage_platform.tables.cohorts import MAX_CREATION_LAG_DAYS, WARM_UP_DAYS, newcomers
@@ -26,7 +29,7 @@ _FIRST_SEEN, _CREATED = pl.col("first_seen_date"), pl.col("profile_creation_date
 _WORDS = {
     "creation": "profile creation",
     "first-seen": "the first day seen",
-    "baseline": "a baseline week's Monday",
+    "baseline": "a baseline week's first day",
     "event": "the first hit that meets the condition",
     "enrolment": "enrolment",
 }
@@ -36,7 +39,7 @@ class CohortOptions(TypedDict, total=False):
     """Give at most one of `anchor`, `event` and `enrolment`."""
 
     anchor: Anchor | None
-    # A condition on hits, in BigQuery SQL.
+    # An event's name, or a condition on hits in BigQuery SQL.
     event: str | None
     # A file or frame with `client_id` or `ids.<key>`, `date`, and optionally `branch`.
     enrolment: Path | str | pl.DataFrame | None
@@ -78,7 +81,7 @@ class Cohorts:
                 f"`{min(clash)}` is both one of your dimensions and a column of every cohort. Rename it in "
                 f"clients.dimensions, as in {{name: my_{min(clash)}, sql: ...}}, and `redo` the days."
             )
-        self._columns = self.slicing.columns - {*extra, "sample_id"}
+        self._columns = self.slicing.columns - set(extra)
         self.start = history.day(options.get("start"), date.min)
         self.end = history.day(options.get("end"), date.max)
         if self.start > self.end:
@@ -87,24 +90,28 @@ class Cohorts:
         self.users = users_at(self.level, history)
         self.notes: list[str] = []
         if self.is_back.meta.root_names():
-            self.notes.append(f"A {self.level} is back on a day on which it {usage_words}.")
+            self.notes.append(f"A user is back on a day on which it {usage_words}.")
 
     @property
     def anchor_words(self) -> str:
         return _WORDS[self.anchor]
 
     @property
-    def mondays(self) -> list[date]:
-        """Of the baseline weeks in the range that the tables cover whole."""
+    def week_starts(self) -> list[date]:
+        """The first days of the baseline weeks in the range that the tables cover whole."""
         days = self.history.between(
             max(self.start, self.history.first_real_day), min(self.end, self.history.last_day - DAY * 6)
         )
-        return [day for day in days if day.weekday() == 0]
+        return [day for day in days if day.weekday() == self.history.config.first_weekday]
+
+    @cached_property
+    def _attributes(self) -> Attributes:
+        return Attributes(self.users, self._columns)
 
     def __iter__(self) -> Iterator[Cohort]:
         """A user is in each part at most once."""
         if self.anchor == "baseline":
-            yield from map(self.baseline, self.mondays)
+            yield from map(self.baseline, self.week_starts)
         elif self.anchor == "event":
             yield self._described(self._first_events())
         elif self.anchor == "enrolment":
@@ -112,28 +119,26 @@ class Cohorts:
         else:
             yield self._newcomers()
 
-    def baseline(self, monday: date) -> Cohort:
-        rows = self.users.daily(monday, monday + DAY * 6, self._columns).collect()
-        members = self.users.condense(rows, self._columns).with_columns(anchor_date=monday, is_warm_up=False)
-        members = self.users.complete(members, self._columns, "anchor_date", days=7)
+    def baseline(self, start: date) -> Cohort:
+        columns = self._attributes.daily
+        rows = self.users.daily(start, start + DAY * 6, columns).collect()
+        members = self.users.condense(rows, columns).with_columns(anchor_date=start, is_warm_up=False)
+        members = self._attributes.complete(members, "anchor_date", days=7)
         return Cohort(self._selected(members, pl.lit(False), _ANCHOR, _ANCHOR + DAY * 6))
 
     def _newcomers(self) -> Cohort:
         first_day = self.history.first_real_day
-        columns = {*self._columns, "first_seen_date", "profile_creation_date"}
-        columns |= self.slicing.columns & {"sample_id"}
-        rows = self.history.daily(self.start, self._last + DAY * MAX_CREATION_LAG_DAYS, columns)
+        columns = {*self._attributes.daily, *self._columns & {"sample_id"}, "profile_creation_date"}
+        rows = self.users.first_days(self.start, self._last + DAY * MAX_CREATION_LAG_DAYS, columns)
         if self.anchor == "creation":
             rows = newcomers(rows, self.history.first_day, first_day)
         else:
             is_proven_new = _CREATED.is_between(pl.lit(first_day), _FIRST_SEEN).fill_null(False)
-            rows = rows.filter(pl.col("submission_date") == _FIRST_SEEN).with_columns(
+            rows = rows.with_columns(
                 anchor_date=_FIRST_SEEN,
                 is_warm_up=~is_proven_new & (first_day + DAY * WARM_UP_DAYS > _FIRST_SEEN),
             )
-        # A profile is named after its oldest client, whose first day is therefore the person's.
-        members = self.users.identify(rows).filter(pl.col("client_id") == pl.col(USER)).collect()
-        members = self.users.complete(members, self._columns, "submission_date")
+        members = self._attributes.complete(rows.drop("client_id").collect(), "submission_date")
         comes_late = (members["anchor_date"] < members["first_seen_date"]).any()
         members = members.with_columns(pl.col("is_warm_up").any().over("anchor_date"))
         selected = self._selected(members, pl.lit(True), _FIRST_SEEN, _FIRST_SEEN)
@@ -141,10 +146,13 @@ class Cohorts:
 
     def _first_events(self) -> pl.DataFrame:
         history = self.history
-        test = condition("event", self._options.get("event") or "", HIT_COLUMNS, history.config, True)
-        hits = history.hits(self._last, test.meta.root_names()).filter(test)
-        firsts = hits.group_by("client_id").agg(pl.min("submission_date"))
-        return self.users.identify(firsts).group_by(USER).agg(anchor_date=pl.min("submission_date")).collect()
+        step = parse_step(self._options.get("event") or "", history.config)
+        history.require_hits(history.first_day, self._last)
+        hits = self.users.hits(date.min, self._last, keep=step.test)
+        firsts = hits.group_by(USER).agg(anchor_date=pl.min("submission_date")).collect()
+        if firsts.is_empty():
+            require_met(step, history)
+        return firsts
 
     def _enrolled(self) -> pl.DataFrame:
         from usage_platform.analysis.enrolment import enrol
@@ -156,20 +164,10 @@ class Cohorts:
         return members
 
     def _described(self, anchors: pl.DataFrame) -> Cohort:
-        """Takes each user's last day up to the anchor. A later day would tell who came back."""
         anchors = anchors.filter(_ANCHOR.is_between(self.start, self.end))
-        day = pl.col("submission_date")
-        latest = anchors.select(_ANCHOR.max()).item() or self.history.first_day
-        rows = (
-            self.users.daily(self.history.first_day, latest, self._columns)
-            .join(anchors.lazy().select(USER, "anchor_date"), on=USER, maintain_order="left")
-            .filter(day <= _ANCHOR)
-            .collect()
-        )
-        state = self.users.condense(rows.filter(day == day.max().over(USER)), self._columns)
-        members = anchors.join(state, on=USER, how="left").with_columns(is_warm_up=False)
-        members = self.users.complete(members, self._columns, "anchor_date")
-        is_new = ~pl.col(USER).is_in(rows.filter(day < _ANCHOR)[USER].implode())
+        members = self._attributes.add(anchors, "anchor_date").with_columns(is_warm_up=False)
+        earlier = anchors.lazy().join(self.users.first_seen(), on=USER).filter(_FIRST_SEEN < _ANCHOR)
+        is_new = ~pl.col(USER).is_in(earlier.collect()[USER].implode())
         members = self._selected(members, is_new, _ANCHOR - DAY * 7, _ANCHOR - DAY)
         if members.filter(IS_NEW, self.history.first_real_day + DAY * WARM_UP_DAYS > _ANCHOR).height:
             self.notes.append(
@@ -178,10 +176,16 @@ class Cohorts:
             )
         return Cohort(members)
 
+    def anchor_days(self, cohort: Cohort) -> pl.Series:
+        """The days in the range on which the tables could have given the cohort members."""
+        is_new = self.anchor in ("creation", "first-seen")
+        first = self.history.first_real_day if is_new else self.history.first_day
+        days = pl.Series(self.history.between(max(self.start, first), self.end), dtype=pl.Date)
+        return pl.concat([cohort.members["anchor_date"].unique(), days]).unique()
+
     def _selected(self, rows: pl.DataFrame, is_new: pl.Expr, first: pl.Expr, last: pl.Expr) -> pl.DataFrame:
         rows = rows.filter(_ANCHOR.is_between(self.start, self.end)).with_columns(is_new.alias(IS_NEW))
-        if "sample_id" in self.slicing.columns and "sample_id" not in rows:
-            rows = rows.with_columns(self.users.sample_id(rows))
+        rows = self._attributes.add_lasting(rows)
         if "user_kind" in self.slicing.columns and "user_kind" not in rows:
             rows = rows.with_columns(
                 user_kind=pl.when(IS_NEW).then(pl.lit("new")).otherwise(pl.lit("existing"))

@@ -5,6 +5,7 @@ from typing import Unpack
 import polars as pl
 
 from usage_platform.analysis import cohort_retention as retained
+from usage_platform.analysis.answer import RATE, Answer, Figure
 from usage_platform.analysis.cohort_members import (
     IS_NEW,
     USAGE_FROM,
@@ -14,7 +15,7 @@ from usage_platform.analysis.cohort_members import (
     Cohorts,
 )
 from usage_platform.analysis.cohort_retention import MEMBER
-from usage_platform.analysis.history import Answer, Settings, read_history
+from usage_platform.analysis.history import History, Settings, read_history
 from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.periods import Mode, Periods, Unit, make_periods
 from usage_platform.analysis.users import USER
@@ -31,6 +32,11 @@ _USAGE_WORDS = {
     "baseline": "the baseline week",
     "event": "the 7 days before the anchor",
     "enrolment": "the 7 days before enrolment",
+}
+_FIGURES = {
+    "retention": RATE,
+    "difference": Figure("{:+.1%}", "difference_low", "difference_high"),
+    "stratified_difference": Figure("{:+.1%}", "stratified_low", "stratified_high"),
 }
 _ASSOCIATION = (
     "This is an association, and says nothing about cause: the groups may differ in other ways than usage."
@@ -54,26 +60,26 @@ def compare(
     `difference` is the gap to the group `against`, and `stratified_difference` the same among users of
     like usage. With `strata`, there is a row for each stratum of usage and group instead.
     """
-    return answer(group, against, unit, period, mode, strata, config, options).for_python()
+    with read_history(config) as history:
+        return answer(history, options, group, against, unit, period, mode, strata).for_python()
 
 
 def answer(
-    group: str,
-    against: str | bool | None,
-    unit: Unit,
-    period: Period | None,
-    mode: Mode,
-    shows_strata: bool,
-    config: Settings,
+    history: History,
     options: CohortOptions,
+    group: str,
+    against: str | bool | None = None,
+    unit: Unit = "week",
+    period: Period | None = None,
+    mode: Mode = "exact",
+    shows_strata: bool = False,
 ) -> Answer:
-    with read_history(config) as history:
-        cohorts = Cohorts(history, group, options)
-        if len(cohorts.slicing.keys) != 1:
-            raise UsageError(f"compare by one column or condition, not by `{group}`.")
-        brackets = None if period is None else [period]
-        periods = make_periods(unit, mode, 1, brackets, cohorts.anchor == "baseline")
-        members = _stratified(_outcomes(cohorts, periods))
+    cohorts = Cohorts(history, group, options)
+    if len(cohorts.slicing.keys) != 1:
+        raise UsageError(f"compare by one column or condition, not by `{group}`.")
+    brackets = None if period is None else [period]
+    periods = make_periods(unit, mode, 1, brackets, cohorts.anchor == "baseline")
+    members = _stratified(_outcomes(cohorts, periods))
     (name,), (number,) = cohorts.slicing.groups, periods.spans
     reference = _reference(members["group"], name, against)
     within = differences(members, reference, "stratum")
@@ -97,7 +103,17 @@ def answer(
         *cohorts.notes,
     ]
     return Answer(
-        frame, f"{retained.title(frame, cohorts)}: {periods.label(number)}", notes, history.warnings
+        "comparison",
+        frame,
+        f"{retained.title(frame, cohorts)}: {periods.label(number)}",
+        (members.select(pl.min("anchor_date")).item(), history.last_day),
+        cohorts.level,
+        ["group"],
+        notes,
+        warnings=history.warnings,
+        figures={name: figure for name, figure in _FIGURES.items() if name in frame},
+        labels={"kind": retained.KIND_LABEL},
+        hidden=["span", "is_reference", "evidence", "is_warm_up"],
     )
 
 
@@ -105,18 +121,18 @@ def _cohort(cohorts: Cohorts, periods: Periods) -> Cohort:
     """Intervals need each user once, so of baseline weeks only the latest that can be measured counts."""
     if cohorts.anchor != "baseline":
         return next(iter(cohorts))
-    windows = periods.windows(pl.Series(cohorts.mondays, dtype=pl.Date))
-    monday = windows.filter(pl.col("last") <= cohorts.history.last_day).select(pl.max("anchor_date")).item()
-    if monday is None:
-        raise retained.nothing_to_measure(cohorts.mondays, cohorts, periods)
-    cohorts.notes.append(f"The baseline week begins on {monday}.")
-    return cohorts.baseline(monday)
+    windows = periods.windows(pl.Series(cohorts.week_starts, dtype=pl.Date))
+    start = windows.filter(pl.col("last") <= cohorts.history.last_day).select(pl.max("anchor_date")).item()
+    if start is None:
+        raise retained.nothing_to_measure(cohorts.week_starts, cohorts, periods)
+    cohorts.notes.append(f"The baseline week begins on {start}.")
+    return cohorts.baseline(start)
 
 
 def _outcomes(cohorts: Cohorts, periods: Periods) -> pl.DataFrame:
     """The members whose period is over, with their `group`, their usage, and whether they came back."""
     cohort = _cohort(cohorts, periods)
-    windows = retained.observed_windows(cohort, cohorts, periods)
+    windows = retained.observed_windows(cohort.members["anchor_date"], cohort.open_days, cohorts, periods)
     if windows.is_empty():
         raise retained.nothing_to_measure(cohort.members["anchor_date"].unique(), cohorts, periods)
     members = cohort.members.filter(pl.col("anchor_date").is_in(windows["anchor_date"].implode()))

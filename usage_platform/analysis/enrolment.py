@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from usage_platform.analysis.accounts import Accounts
 from usage_platform.analysis.history import History
-from usage_platform.analysis.users import USER, Users
+from usage_platform.analysis.users import NAME, USER, Users, as_user
+from usage_platform.core.days import DAY, start_of
 from usage_platform.core.errors import UsageError
-from usage_platform.core.hit import is_usable_client_id, slug
+from usage_platform.core.hit import TIMESTAMP, is_usable_client_id, slug
 from usage_platform.sources import columns, containers, limits
 from usage_platform.sources.reading import ROW
 from usage_platform.sources.values import times
@@ -45,27 +48,46 @@ def enrol(given: Path | str | pl.DataFrame, level: Users) -> tuple[pl.DataFrame,
         notes.append(
             f"{unseen:,} of the {len(ids):,} enrolled ids were never seen, and count as not retained."
         )
-    if level.links is None:
-        members = listed.rename({"id": USER})
-        links = found.rename({"id": USER})
+    users = level
+    if isinstance(level, Accounts):
+        members = _as_accounts(listed, found, field, level)
+        if outside := len(ids) - members["id"].n_unique():
+            notes = [
+                f"{outside:,} of the {len(ids):,} enrolled ids are of no known account, and are left out."
+            ]
     else:
-        members, links = _as_profiles(listed, found, level, level.links)
-        if torn := members.filter(pl.col("branch").n_unique().over(USER) > 1)[USER].n_unique():
-            notes.append(f"People enrolled in several branches count in their first: {torn:,}.")
+        members, links = listed.rename({"id": NAME}), found.rename({"id": NAME})
+        if level.links is not None:
+            members, links = _as_profiles(listed, found, level.links)
+        members, users = members.with_columns(as_user(NAME)), Users(history, links, only_linked=True)
+    if torn := members.filter(pl.col("branch").n_unique().over(USER) > 1)[USER].n_unique():
+        who = "Accounts" if isinstance(level, Accounts) else "People"
+        notes.append(f"{who} enrolled in several branches count in their first: {torn:,}.")
     first = members.sort("anchor_date", ROW).unique(USER, keep="first").select(USER, "anchor_date", "branch")
-    return first, Users(history, links, only_linked=True), notes
+    return first, users, notes
+
+
+def _as_accounts(listed: pl.DataFrame, found: pl.DataFrame, field: str, level: Accounts) -> pl.DataFrame:
+    """An id that is no account's own stands for the accounts of its clients at the end of its day."""
+    if field == level.field:
+        return listed.with_columns(as_user("id"))
+    zone = level.history.config.timezone
+    ends = {day: start_of(day + DAY, zone) - timedelta.resolution for day in listed["anchor_date"].unique()}
+    moment = pl.col("anchor_date").replace_strict(ends, return_dtype=TIMESTAMP)
+    return level.identify(listed.join(found, on="id").lazy().with_columns(tstamp=moment)).collect()
 
 
 def _as_profiles(
-    listed: pl.DataFrame, found: pl.DataFrame, level: Users, linked: pl.DataFrame
+    listed: pl.DataFrame, found: pl.DataFrame, linked: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """An id stands for the profiles of its clients, and ids with the same first profile are one user."""
-    profiles = level.identify(found.lazy()).select("id", profile=USER).unique().collect()
-    profiles = profiles.with_columns(pl.min("profile").over("id").alias(USER))
-    members = listed.join(profiles.select("id", USER).unique(), on="id", how="left")
-    clients = profiles.join(linked, left_on="profile", right_on=USER, how="left")
-    links = clients.select(pl.coalesce("client_id", "profile"), USER).unique()
-    return members.with_columns(pl.col(USER).fill_null("unseen " + pl.col("id"))), links
+    profiles = found.join(linked, on="client_id", how="left")
+    profiles = profiles.select("id", profile=pl.coalesce(NAME, "client_id")).unique()
+    profiles = profiles.with_columns(pl.min("profile").over("id").alias(NAME))
+    members = listed.join(profiles.select("id", NAME).unique(), on="id", how="left")
+    clients = profiles.join(linked, left_on="profile", right_on=NAME, how="left")
+    links = clients.select(pl.coalesce("client_id", "profile"), NAME).unique()
+    return members.with_columns(pl.col(NAME).fill_null("unseen " + pl.col("id"))), links
 
 
 def _clients(field: str, ids: pl.Series, history: History) -> pl.DataFrame:
@@ -79,7 +101,7 @@ def _clients(field: str, ids: pl.Series, history: History) -> pl.DataFrame:
         log = history.store.tables.scan("profiles", history.days, ["client_id", "ids"])
         rows = log.select("client_id", id=pl.col("ids").struct.field(key)).explode("id")
     else:
-        rows = history.hits(history.last_day, [field]).select("client_id", id=field)
+        rows = history.hits(history.first_day, history.last_day, [field]).select("client_id", id=field)
     return rows.join(ids.to_frame().lazy(), on="id", how="semi").unique().collect()
 
 

@@ -1,45 +1,30 @@
 """The days of a store that an analysis may trust."""
 
-import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
+from usage_platform.analysis.answer import NothingToMeasureError
 from usage_platform.config import Config, load_config
 from usage_platform.core.dates import resolve_day
-from usage_platform.core.days import days_between, describe_days
+from usage_platform.core.days import DAY, days_between, describe_days, start_of
 from usage_platform.core.errors import StoreError, UsageError
 from usage_platform.core.fingerprints import fingerprint
-from usage_platform.core.hit import DIMENSIONS, flatten
+from usage_platform.core.hit import DIMENSIONS, is_open_field
 from usage_platform.core.names import unknown
 from usage_platform.pipeline.notices import Reach, find_notices, lacking_hits
 from usage_platform.pipeline.plan import make_plan
 from usage_platform.pipeline.records import days_under_other_settings, dimension_marks
 from usage_platform.store import open_store
 
-# The settings, the path of their file, or None for what `load_config()` finds.
-Settings = Config | Path | str | None
 # A date, or text such as `2026-01-31` or `today -4 weeks`.
 Day = date | str
 
-
-@dataclass(frozen=True)
-class Answer:
-    frame: pl.DataFrame
-    title: str
-    # How to read the figures.
-    notes: Sequence[str]
-    # What is amiss with the store.
-    warnings: Sequence[str]
-
-    def for_python(self) -> pl.DataFrame:
-        for text in self.warnings:
-            warnings.warn(text, stacklevel=3)
-        return self.frame
+BATCH_ROWS = 2_000_000
 
 
 class History:
@@ -57,6 +42,10 @@ class History:
         self.first_day, self.last_day = self.days[0], self.days[-1]
         self.first_real_day, self.currency = plan.first_real_day, plan.currency
         self.warnings = find_notices(self.store, self.state, plan, Reach.ANSWERS)
+        # The moment at which the last day ends.
+        self.end = start_of(self.last_day + DAY, config.timezone)
+        # What was costly to find, for the next analysis of these days.
+        self.found: dict[str, object] = {}
         self.is_up_to_date = not (plan.stale or days_under_other_settings(self.store.catalog, self.state))
 
     def day(self, given: Day | None, default: date) -> date:
@@ -66,6 +55,36 @@ class History:
 
     def between(self, first: date, last: date) -> list[date]:
         return days_between(max(first, self.first_day), min(last, self.last_day))
+
+    def span(self, start: Day | None, end: Day | None) -> tuple[date, date]:
+        """The first and last built day of a range that a user gave."""
+        first, last = self.day(start, date.min), self.day(end, date.max)
+        if first > last:
+            raise UsageError(f"the range of days runs backwards, from {first} to {last}.")
+        if first > self.last_day or last < self.first_day:
+            side = f"on or after {first}" if first > self.last_day else f"on or before {last}"
+            raise NothingToMeasureError(f"no built day lies {side}. {self.coverage}")
+        return max(first, self.first_day), min(last, self.last_day)
+
+    @property
+    def coverage(self) -> str:
+        return f"The tables cover {self.first_day} to {self.last_day}."
+
+    def batches(
+        self, first: date, last: date, table: str = "hits", rows: int | None = None
+    ) -> list[tuple[date, date]]:
+        """Cuts a range into runs of days with about so many rows of a table, to be read one at a time."""
+        runs: list[tuple[date, date]] = []
+        room = 0
+        for day in self.between(first, last):
+            size = self.state.days[day].rows.get(table, 0)
+            if runs and size <= room:
+                runs[-1] = (runs[-1][0], day)
+            else:
+                runs.append((day, day))
+                room = rows or BATCH_ROWS
+            room -= size
+        return runs
 
     def daily(
         self, first: date, last: date, columns: Collection[str] = (), table: str = "clients_daily"
@@ -86,35 +105,57 @@ class History:
                 )
         return self.store.tables.scan(table, days, sorted({"submission_date", "client_id", *columns}))
 
-    def hits(self, last: date, fields: Collection[str]) -> pl.LazyFrame:
-        """The sessionized and passive hits up to a day, but for repeats of an order.
+    def sessions(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
+        """The sessions that start on these days: `client_id`, `start_tstamp` and these columns."""
+        declared = self.store.catalog["sessions"].dtypes
+        dtypes = {name: declared[name] for name in sorted({"client_id", "start_tstamp", *columns})}
+        return self.store.tables.scan_columns("sessions", self.between(first, last), dtypes)
 
-        They are flat, with `submission_date`, `client_id` and these fields.
+    def hits(
+        self, first: date, last: date, fields: Collection[str] = (), *, with_repeats: bool = False
+    ) -> pl.LazyFrame:
+        """The sessionized and passive hits of these days, by default without the repeats of an order.
+
+        They are flat, with `submission_date`, `client_id` and these fields. Expired days give a warning.
         """
-        days = self.between(self.first_day, last)
-        if (warning := lacking_hits([day for day in days if day < self.state.expiry.before])) and (
-            warning not in self.warnings
-        ):
-            self.warnings.append(warning)
-        days = [day for day in days if day >= self.state.expiry.before]
-        if warning and not days:
-            raise UsageError(warning)
+        days, before = self.between(first, last), self.state.expiry.before
+        if days and days[0] < before:
+            warning = lacking_hits(self.between(date.min, before - DAY))
+            self.warnings += [warning] if warning and warning not in self.warnings else []
+        self.require_fields(fields)
         wanted = sorted({"submission_date", "client_id", *fields})
-        groups = sorted({"session", "system", "is_repeat", *(name.partition(".")[0] for name in wanted)})
-        try:
-            hits = flatten(self.store.tables.scan("hits_all", days, groups))
-        except pl.exceptions.ColumnNotFoundError:
-            hits = flatten(self.store.tables.scan("hits_all", days[-1:]))
-        present = hits.collect_schema().names()
-        if missing := [name for name in wanted if name not in present]:
-            choices = flatten(self.store.tables.scan("hits_all", days)).collect_schema().names()
-            raise UsageError(
-                f"no hit up to {min(last, self.last_day)} has this field: "
-                f"{unknown('column', missing[0], choices)}"
-            )
+        declared = self.store.catalog["hits"].dtypes
+        read = {*wanted, "session.number", "system.is_counted", "is_repeat"}
+        dtypes = {name: declared.get(name, pl.String()) for name in sorted(read)}
+        hits = self.store.tables.scan_columns("hits_all", [day for day in days if day >= before], dtypes)
         # Days of store format 1 have neither of the two flags.
         is_counted = pl.col("system.is_counted").fill_null(pl.col("session.number").is_not_null())
-        return hits.filter(is_counted, pl.col("is_repeat").ne_missing(True)).select(wanted)
+        hits = hits.filter(is_counted).with_columns(pl.col("is_repeat").fill_null(False))
+        return (hits if with_repeats else hits.filter(~pl.col("is_repeat"))).select(wanted)
+
+    def require_hits(self, first: date, last: date) -> None:
+        """Raises if the hits of all these days have expired."""
+        if last < self.state.expiry.before:
+            raise NothingToMeasureError(lacking_hits(self.between(first, last)))
+
+    def require_fields(self, fields: Collection[str]) -> None:
+        """Raises for an id or a property that no hit has, which would read as null on all."""
+        for name in sorted(filter(is_open_field, fields)):
+            if not self.has_field(name):
+                raise UsageError(f"no hit has this field: {unknown('column', name, self._stored_fields)}")
+
+    def has_field(self, name: str) -> bool:
+        """Whether some hit has this id or property."""
+        return name in self._recorded_fields or name in self._stored_fields
+
+    @cached_property
+    def _recorded_fields(self) -> set[str]:
+        return {name for day in self.days for name in self.state.days[day].new_fields or ()}
+
+    @cached_property
+    def _stored_fields(self) -> Collection[str]:
+        """Slower to find than the recorded ones, which lack those of store format 1."""
+        return self.store.tables.column_types("hits_all", self.days).keys()
 
     def require_unchanged(self) -> None:
         now = self.store.state.read().days
@@ -134,9 +175,16 @@ class History:
         return [day for day in days if day in other and mark not in records[day].dimensions]
 
 
+# The settings, the path of their file, None for what `load_config()` finds, or days that are open already.
+Settings = Config | Path | str | History | None
+
+
 @contextmanager
 def read_history(config: Settings) -> Iterator[History]:
     """Readers take no lock. A run marks days before it replaces them, so a second look tells if one did."""
+    if isinstance(config, History):
+        yield config
+        return
     history = History(config if isinstance(config, Config) else load_config(config))
     try:
         yield history

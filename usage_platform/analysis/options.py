@@ -19,6 +19,8 @@ MEASURES: dict[str, pl.DataType] = {
     "active_hours_sum": pl.Float64(),
     "revenue": pl.Float64(),
 }
+# What `first_*` tells of a user's first session.
+ORIGINS = ("source", "medium", "campaign", "channel_group")
 Names = str | Sequence[str]
 # A `sample_id`, the first and last of a range, or text such as `0-9`.
 Sample = int | tuple[int, int] | str
@@ -29,6 +31,11 @@ class Slicing:
     keep: pl.Expr
     # By the name that the result shows.
     groups: dict[str, pl.Expr]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all users count, in one group."""
+        return not self.groups and self.keep.meta.eq(pl.lit(True))
 
     @property
     def columns(self) -> set[str]:
@@ -43,18 +50,28 @@ class Slicing:
     def keyed(self) -> list[pl.Expr]:
         return [value.alias(key) for key, value in zip(self.keys, self.groups.values(), strict=True)]
 
+    def names(self, result: pl.DataFrame) -> list[str]:
+        """What the groups are called beside the result's own columns."""
+        return [f"by_{name}" if name in result.columns else name for name in self.groups]
+
     def named(self, result: pl.DataFrame) -> pl.DataFrame:
-        shown = [f"by_{name}" if name in result.columns else name for name in self.groups]
-        return result.rename(dict(zip(self.keys, shown, strict=True)))
+        return result.rename(dict(zip(self.keys, self.names(result), strict=True)))
+
+
+def lasting_columns(config: Config) -> dict[str, pl.DataType]:
+    """The columns that describe a user on all its days alike. A dimension keeps its name, if it has one's."""
+    columns: dict[str, pl.DataType] = {f"first_{name}": pl.String() for name in ORIGINS}
+    columns |= {"first_seen_date": pl.Date(), "sample_id": pl.Int32()}
+    return {name: dtype for name, dtype in columns.items() if name not in config.dimensions}
 
 
 def make_slicing(
     config: Config, by: Names, where: str | None, sample: Sample | None, extra: Collection[str] = ()
 ) -> Slicing:
-    """Over the columns of a `clients_daily` row, and the `extra` text columns."""
+    """Over the columns of a `clients_daily` row, the lasting ones, and the `extra` text columns."""
     columns: dict[str, pl.DataType] = dict.fromkeys([*config.dimensions, *extra], pl.String())
     columns |= {f"used_{name}": pl.Boolean() for name in config.clients.usage}
-    columns |= MEASURES | {"sample_id": pl.Int32()}
+    columns |= MEASURES | lasting_columns(config)
     keep = pl.lit(True) if where is None else condition("where", where, columns, config)
     if sample is not None:
         keep &= pl.col("sample_id").is_between(*_sample_range(sample))
@@ -100,7 +117,7 @@ def _sample_range(sample: Sample) -> tuple[int, int]:
 
 def _group(typed: str, columns: Collection[str]) -> str:
     name = dimension_column(typed)
-    for spelling in (name, f"used_{name}"):
+    for spelling in (name, f"used_{name}", f"first_{name}"):
         if spelling in columns:
             return spelling
     raise UsageError(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 import polars as pl
 
@@ -51,6 +51,47 @@ class Periods:
         last = pl.col("last") if self.mode == "exact" else pl.lit(last_day)
         days = windows.select("anchor_date", "period", submission_date=pl.date_ranges("first", last))
         return days.explode("submission_date")
+
+
+@dataclass(frozen=True)
+class CohortSize:
+    """Pools anchor days into cohorts of a day, a week or a month, and tells which of those are whole."""
+
+    COLUMNS: ClassVar = ("cohort_days", "is_partial")
+    NOTE: ClassVar = (
+        "A part cohort holds only some days of its week or month: the others lie outside the range or the "
+        "tables, or their period is not over. Do not compare it with whole ones."
+    )
+
+    unit: Unit
+    # Monday is 0.
+    first_weekday: int
+
+    def __post_init__(self) -> None:
+        require_choice("cohort size", self.unit, get_args(Unit))
+
+    @property
+    def start(self) -> pl.Expr:
+        """The `cohort` of an `anchor_date`."""
+        shift = DAY * (self.first_weekday if self.unit == "week" else 0)
+        return ((pl.col("anchor_date") - shift).dt.truncate(_STEPS[self.unit].format(1)) + shift).alias(
+            "cohort"
+        )
+
+    @property
+    def label(self) -> pl.Expr:
+        """A row's cohort, for reading."""
+        part = pl.format(" (part: {} of {} days)", "cohort_days", self._length)
+        return pl.col("cohort").cast(pl.String) + pl.when("is_partial").then(part).otherwise(pl.lit(""))
+
+    def count_days(self, anchors: pl.DataFrame, *keys: str) -> pl.DataFrame:
+        """`COLUMNS` by `cohort` and keys, from a row for each `anchor_date` that it pools."""
+        counts = anchors.group_by(self.start, *keys).agg(cohort_days=pl.len().cast(pl.Int32))
+        return counts.with_columns(is_partial=pl.col("cohort_days") < self._length)
+
+    @property
+    def _length(self) -> pl.Expr:
+        return (pl.col("cohort").dt.offset_by(_STEPS[self.unit].format(1)) - pl.col("cohort")).dt.total_days()
 
 
 def make_periods(unit: Unit, mode: Mode, count: int, brackets: Brackets | None, skips_week: bool) -> Periods:

@@ -12,12 +12,14 @@ import polars as pl
 
 from usage_platform.analysis import charts
 from usage_platform.analysis.activity import count_days
+from usage_platform.analysis.attributes import Attributes
 from usage_platform.analysis.cohort_members import Anchor, Cohorts
 from usage_platform.analysis.cohort_retention import rates, tally
 from usage_platform.analysis.history import History, Settings, read_history
+from usage_platform.analysis.levels import users_at
 from usage_platform.analysis.options import make_slicing
 from usage_platform.analysis.periods import make_periods
-from usage_platform.analysis.users import USER, users_at
+from usage_platform.analysis.users import USER
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import UsageError
 from usage_platform.pipeline.status import reasons
@@ -104,7 +106,8 @@ def _clients_by_segment(history: History) -> dict[str, int]:
 
 
 def _people_by_segment(history: History) -> dict[str, int]:
-    days = users_at("profile", history).days(history.days[-DAYS:][0], history.last_day, {"total_uri_count"})
+    views = Attributes(users_at("profile", history), ["total_uri_count"])
+    days = views.active_days(history.days[-DAYS:][0], history.last_day)
     visited = days.group_by(USER).agg(days=(pl.col("total_uri_count") > 0).sum())
     counts: Counter[str] = Counter()
     for number, people in visited["days"].value_counts().rows():

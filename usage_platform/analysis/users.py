@@ -1,137 +1,127 @@
-"""Who counts as one user: a client, a profile or an enrolled id."""
+"""Who counts as one user, and the tables' rows by user."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from functools import cached_property
 
 import polars as pl
 
 from usage_platform.analysis.history import History
 from usage_platform.analysis.options import MEASURES, require_choice
 from usage_platform.config import Config
-from usage_platform.core.days import DAY
 from usage_platform.tables.clients_last_seen import patterns
-from usage_platform.tables.dimension_reports import held_dimensions
-
-Level = Literal["client", "profile"]
 
 # Working columns start with a character that no user's column can have.
-USER = "#user"
-IS_LINKED = "#is_linked"
-_ROW, _FIRST, _LAST = "#row", "#first", "#last"
+USER, NAME, IS_LINKED = "#user", "#name", "#is_linked"
+_CLIENT = "#client"
+_DAY, _FIRST_SEEN = pl.col("submission_date"), pl.col("first_seen_date")
+
+
+def as_user(name: pl.Expr | str) -> pl.Expr:
+    """The `USER` of an id: its 64-bit hash, which joins and sorts several times as fast as the text."""
+    return (pl.col(name) if isinstance(name, str) else name).cast(pl.String).hash().alias(USER)
 
 
 @dataclass(frozen=True)
 class Users:
+    """Clients, people or enrolled ids. Rows come flat and in the order of their days."""
+
     history: History
-    # `client_id` and `USER` of the clients that are not simply a user of their own.
+    # `client_id` and the user's id as `NAME`, for the clients that are not simply a user of their own.
     links: pl.DataFrame | None = None
     only_linked: bool = False
 
-    def identify(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+    @property
+    def are_clients(self) -> bool:
+        return self.links is None
+
+    @property
+    def hit_fields(self) -> list[str]:
+        """What `identify` takes from a hit beside `client_id`."""
+        return []
+
+    def label(self, rows: pl.LazyFrame, at: str = "tstamp") -> pl.LazyFrame:
+        """Adds `USER`, which is null for a row of no user, and `IS_LINKED`. `at` is each row's moment."""
         if self.links is None:
-            return rows.with_columns(pl.col("client_id").alias(USER), pl.lit(False).alias(IS_LINKED))
-        linked = rows.join(
-            self.links.lazy(),
-            on="client_id",
-            how="inner" if self.only_linked else "left",
-            maintain_order="left",
+            return rows.with_columns(as_user("client_id"), pl.lit(False).alias(IS_LINKED))
+        linked = rows.with_columns(as_user("client_id").alias(_CLIENT)).join(
+            self._hashed_links.lazy(), on=_CLIENT, how="left", maintain_order="left"
         )
-        return linked.with_columns(
-            pl.coalesce(USER, "client_id"), pl.col(USER).is_not_null().alias(IS_LINKED)
-        )
+        user = pl.col(USER) if self.only_linked else pl.coalesce(USER, _CLIENT)
+        return linked.with_columns(user, pl.col(USER).is_not_null().alias(IS_LINKED)).drop(_CLIENT)
 
-    def daily(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
-        """A user with several clients may have several rows on a day."""
-        needs_order = self.links is not None and bool(columns)
-        return self.identify(self.history.daily(first, last, {*columns, "hits"} if needs_order else columns))
+    def identify(self, rows: pl.LazyFrame, at: str = "tstamp") -> pl.LazyFrame:
+        """As `label`, without the rows of no user."""
+        return self.label(rows, at).drop_nulls(USER)
 
-    def days(self, first: date, last: date, columns: Collection[str]) -> pl.DataFrame:
-        """One row per user and active day, in the order of days within each user."""
-        rows = self.daily(first, last, columns).collect()
-        kept = [USER, "submission_date", *sorted(columns)]
-        if self.links is not None:
-            merged = self.condense(rows.filter(IS_LINKED), columns, "submission_date").sort("submission_date")
-            rows = pl.concat([rows.filter(~pl.col(IS_LINKED)).select(kept), merged.select(kept)])
-        return self.complete(rows.select(kept), columns, "submission_date")
+    def hits(
+        self, first: date, last: date, fields: Collection[str] = (), keep: pl.Expr | None = None
+    ) -> pl.LazyFrame:
+        """`History.hits` by user. `keep` filters them before their users are looked up."""
+        wanted = {*fields, *self.hit_fields, *(() if keep is None else keep.meta.root_names())}
+        hits = self.history.hits(first, last, wanted)
+        return self.identify(hits if keep is None else hits.filter(keep))
 
-    def complete(self, rows: pl.DataFrame, columns: Collection[str], day: str, days: int = 1) -> pl.DataFrame:
-        """Adds what active hits do not tell of each row's user, in so many days from the row's `day`.
+    def sessions(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
+        """The sessions that start on these days, with `start_tstamp`."""
+        return self.identify(self.history.sessions(first, last, columns), "start_tstamp")
 
-        That is the revenue and usage of passive hits, and the dimensions that its other clients report.
+    def daily(
+        self, first: date, last: date, columns: Collection[str] = (), table: str = "clients_daily"
+    ) -> pl.LazyFrame:
+        """`clients_daily` or `passive_daily`. A user with several clients may have several rows on a day."""
+        return self.identify(self.history.daily(first, last, self._with_order(columns), table))
+
+    def first_days(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
+        """The first `clients_daily` row of each user that is new on these days.
+
+        It has `sample_id`, if asked for, only where that is the user's.
         """
-        config = self.history.config
-        sums = [
-            name
-            for name in ("revenue", *(f"used_{each}" for each in config.clients.usage))
-            if name in columns
-        ]
-        held = [name for name in held_dimensions(config) if name in columns and self.links is not None]
-        if rows.is_empty() or not (sums or held):
-            return rows
-        spans = rows.select(USER, pl.col(day).alias(_FIRST), (pl.col(day) + DAY * (days - 1)).alias(_LAST))
-        spans = spans.with_row_index(_ROW)
-        first, last = spans.select(pl.min(_FIRST), pl.max(_LAST)).row(0)
-        if sums:
-            rows = self._with_passive(
-                rows, spans, self.history.daily(first, last, sums, "passive_daily"), sums
-            )
-        if held:
-            reports = self.history.daily(date.min, last, ["end_tstamp", *held], "dimension_reports")
-            rows = self._with_reports(rows, spans, reports, held)
-        return rows
+        rows = self.history.daily(first, last, {*columns, "first_seen_date"}).filter(_DAY == _FIRST_SEEN)
+        # A profile is named after its oldest client, whose first day is therefore the person's.
+        return self.identify(rows).filter(as_user("client_id") == pl.col(USER))
 
-    def _with_passive(
-        self, rows: pl.DataFrame, spans: pl.DataFrame, passive: pl.LazyFrame, names: list[str]
-    ) -> pl.DataFrame:
-        found = (
-            self.identify(passive.filter(pl.any_horizontal(pl.col(names).cast(pl.Boolean))))
-            .join(spans.lazy(), on=USER)
-            .filter(pl.col("submission_date").is_between(_FIRST, _LAST))
-            .group_by(_ROW)
-            .agg(map(self._combined, names))
-            .collect()
-        )
-        added = spans.join(found, on=_ROW, how="left", maintain_order="left")
-        return rows.with_columns(
-            pl.coalesce(
-                pl.col(name) + added[name] if name == "revenue" else pl.col(name) | added[name],
-                name,
-                added[name],
-            )
-            for name in names
-        )
+    def first_seen(self) -> pl.LazyFrame:
+        """Each `USER`'s `first_seen_date`."""
+        rows = self.daily(date.min, date.max, ["first_seen_date"]).filter(_DAY == _FIRST_SEEN)
+        return rows.group_by(USER).agg(_FIRST_SEEN.min())
 
-    def _with_reports(
-        self, rows: pl.DataFrame, spans: pl.DataFrame, reports: pl.LazyFrame, names: list[str]
-    ) -> pl.DataFrame:
-        linked = self.identify(reports).filter(IS_LINKED).sort("end_tstamp", "client_id").collect()
-        so_far = linked.select(
-            USER, pl.col("submission_date").alias(_LAST), pl.col(names).forward_fill().over(USER)
-        )
-        latest = spans.sort(_LAST).join_asof(so_far, on=_LAST, by=USER, check_sortedness=False).sort(_ROW)
-        return rows.with_columns(pl.coalesce(latest[name], pl.col(name).cast(pl.String)) for name in names)
+    def early_sessions(self, columns: Collection[str]) -> pl.LazyFrame:
+        """Sessions among which is each user's first."""
+        rows = self.sessions(date.min, date.max, {*columns, "session_number"})
+        return rows.filter(pl.col("session_number") == 1)
+
+    def names(self) -> pl.LazyFrame:
+        """Every id that a user may have, as `NAME`, perhaps more than once."""
+        if self.links is not None and self.only_linked:
+            return self.links.lazy().select(NAME)
+        log = self.history.store.tables.scan("profiles", self.history.days, ["client_id"])
+        return log.rename({"client_id": NAME})
 
     def condense(self, rows: pl.DataFrame, columns: Collection[str], *keys: str) -> pl.DataFrame:
         """One row per user and key. Measures add up, and dimensions are the last day's busiest client's."""
-        if self.links is not None and columns:
+        if not self.are_clients and columns:
             linked = rows.filter(IS_LINKED).sort("submission_date", "hits", "client_id")
             rows = pl.concat([rows.filter(~pl.col(IS_LINKED)), linked])
-        return rows.group_by(USER, *keys).agg(self._combined(name) for name in columns)
+        return rows.group_by(USER, *keys).agg(map(self.combined, columns))
 
-    def _combined(self, name: str) -> pl.Expr:
-        if name in self.history.config.dimensions:
-            return pl.last(name)
-        if name in MEASURES:
-            return pl.when(pl.count(name) > 0).then(pl.sum(name))
-        return pl.min(name) if name == "first_seen_date" else pl.max(name)
+    def combined(self, column: str) -> pl.Expr:
+        """A daily column over several rows of one user."""
+        if column in self.history.config.dimensions:
+            return pl.last(column)
+        if column in MEASURES:
+            return pl.when(pl.count(column) > 0).then(pl.sum(column))
+        return pl.min(column) if column == "first_seen_date" else pl.max(column)
 
-    def sample_id(self, frame: pl.DataFrame) -> pl.Series:
-        """A sample takes a user whole, so that it follows from the user's id and not from each client's."""
-        from usage_platform.tables.client_past import sample_ids
+    def _with_order(self, columns: Collection[str]) -> Collection[str]:
+        """The columns, and what `condense` needs to choose among a user's clients."""
+        return {*columns, "hits"} if columns and not self.are_clients else columns
 
-        return sample_ids(frame[USER])
+    @cached_property
+    def _hashed_links(self) -> pl.DataFrame:
+        assert self.links is not None
+        return self.links.select(as_user("client_id").alias(_CLIENT), as_user(NAME))
 
 
 def usage_test(usage: str, config: Config) -> tuple[pl.Expr, str]:
@@ -144,17 +134,3 @@ def usage_test(usage: str, config: Config) -> tuple[pl.Expr, str]:
     require_choice("usage", name, known)
     _, test, words = known[name]
     return test.fill_null(False), words
-
-
-def users_at(level: Level, history: History) -> Users:
-    """Profiles are as they stand on the last day, also for the days before their clients were linked."""
-    if level == "client":
-        return Users(history)
-    log = history.store.tables.scan("profiles", history.days, ["client_id", "profile_id"])
-    has_moved = pl.col("client_id") != pl.col("profile_id")
-    moved = log.filter(has_moved).select("client_id").unique()
-    theirs = log.join(moved, on="client_id", how="semi", maintain_order="left").collect()
-    latest = theirs.unique("client_id", keep="last")
-    joined = latest.filter(has_moved)
-    oldest = joined.select(client_id=pl.col("profile_id").unique()).with_columns(profile_id="client_id")
-    return Users(history, pl.concat([joined, oldest]).rename({"profile_id": USER}))

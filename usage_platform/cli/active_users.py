@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from usage_platform.cli.analyses import ByOption, LevelOption, SampleOption, WhereOption, present
-from usage_platform.cli.output import FormatOption, OutputOption, check_output
+from usage_platform.cli.analyses import ByOption, LevelOption, SampleOption, WhereOption, answer_and_present
+from usage_platform.cli.output import FormatOption, OutputOption
 from usage_platform.cli.terminal import ConfigOption
 
 
@@ -33,8 +33,10 @@ def active_users(
 ) -> None:
     """Count DAU, WAU, MAU, and new, returning, resurrected and dormant users."""
     from usage_platform.analysis.activity import answer
-    from usage_platform.config import load_config
 
-    settings = load_config(config)
-    check_output(output, settings)
-    present(answer(by or (), usage, level, start, end, where, sample, settings), format, output)
+    answer_and_present(
+        lambda history: answer(history, by or (), usage, level, start, end, where, sample),
+        format,
+        output,
+        config,
+    )

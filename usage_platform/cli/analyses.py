@@ -1,21 +1,26 @@
-"""What `retention` and `active-users` share: their filters, and how an answer is shown."""
+"""What the analyses' commands share: their options, and how an answer is shown."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from usage_platform.cli.output import Format, write_frame
-from usage_platform.cli.terminal import say, show
+from usage_platform.cli.output import Format, FormatOption, OutputOption, check_output, write_frame
+from usage_platform.cli.terminal import ConfigOption, say, show
 
 if TYPE_CHECKING:
-    import polars as pl
-
-    from usage_platform.analysis.history import Answer
+    from usage_platform.analysis.answer import Answer
+    from usage_platform.analysis.history import History
 
 ByOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="COLUMN", help="Split by a dimension or a condition. May be given several times."),
+    typer.Option(
+        metavar="COLUMN",
+        help="Split by a dimension, a first_* column or a condition. May be given several times.",
+    ),
 ]
 WhereOption = Annotated[
     str | None, typer.Option(metavar="SQL", help="Count only the users that meet this condition.")
@@ -23,55 +28,72 @@ WhereOption = Annotated[
 SampleOption = Annotated[
     str | None, typer.Option(metavar="RANGE", help="Count only these sample_ids, such as 42 or 0-9.")
 ]
+_Level = Literal["client", "profile", "account"]
+_LEVELS = "Count cookies and devices, people across them, or their accounts."
 LevelOption = Annotated[
-    Literal["client", "profile"] | None,
-    typer.Option(
-        case_sensitive=False,
-        help="Count cookies and devices, or people across them.  [default: analysis.level]",
-    ),
+    _Level | None, typer.Option(case_sensitive=False, help=f"{_LEVELS}  [default: analysis.level]")
 ]
 
-# A rate's column -> the ends of its interval, and how to write all three.
-_INTERVALS = {
-    "retention": ("ci_low", "ci_high", "{:.1%}"),
-    "difference": ("difference_low", "difference_high", "{:+.1%}"),
-    "stratified_difference": ("stratified_low", "stratified_high", "{:+.1%}"),
+# The options that make a `Selection`, by its keys.
+_SELECTION = {
+    "start": Annotated[str | None, typer.Option("--from", metavar="DATE", help="The first day.")],
+    "end": Annotated[str | None, typer.Option("--to", metavar="DATE", help="The last day.")],
+    "by": ByOption,
+    "where": WhereOption,
+    "sample": SampleOption,
+    "level": Annotated[
+        _Level | None, typer.Option(case_sensitive=False, help=f"{_LEVELS}  [default: profile]")
+    ],
 }
-_MARKS = {"true": ", warm-up", "false": ""}
+_SHARED = _SELECTION | {"format": FormatOption, "output": OutputOption, "config": ConfigOption}
+
+
+def analysis_command(analyse: Callable[..., "Answer"]) -> Callable[..., None]:
+    """Makes a command of a function that takes a `Scope` and options of its own. Adds the shared options."""
+
+    @wraps(analyse)
+    def command(format: Format | None, output: Path | None, config: Path | None, **options: Any) -> None:
+        from usage_platform.analysis.scope import Scope
+
+        selection: Any = {name: options.pop(name) for name in _SELECTION}
+        answer_and_present(
+            lambda history: analyse(Scope(history, selection), **options), format, output, config
+        )
+
+    _, *own = inspect.signature(analyse).parameters.values()
+    shared = (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in _SHARED.items()
+    )
+    signature = inspect.Signature([*own, *shared])
+    # typer reads both.
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
+    del command.__wrapped__
+    return command
+
+
+def answer_and_present(
+    analyse: Callable[["History"], "Answer"], format: Format | None, output: Path | None, config: Path | None
+) -> None:
+    from usage_platform.analysis.history import read_history
+    from usage_platform.config import load_config
+
+    settings = load_config(config)
+    check_output(output, settings)
+    with read_history(settings) as history:
+        answer = analyse(history)
+    present(answer, format, output)
 
 
 def present(answer: "Answer", format: Format | None, output: Path | None) -> None:
     """A table on the screen is for reading. Every other way gives the frame as it is."""
     if output is None and format in (None, Format.TABLE):
         show(f"{answer.title}\n")
-        write_frame(_readable(answer.frame), Format.TABLE)
+        write_frame(answer.readable(), Format.TABLE)
         say("")
     else:
         say(answer.title)
         write_frame(answer.frame, format, output)
-    for line in (*answer.notes, *(f"Warning: {warning}" for warning in answer.warnings)):
+    for line in (*answer.notes, *answer.left_out, *(f"Warning: {warning}" for warning in answer.warnings)):
         say(line)
-
-
-def _readable(frame: "pl.DataFrame") -> "pl.DataFrame":
-    import polars as pl
-
-    # A dimension may have any name, but holds no floats.
-    figures = frame.select(pl.col(pl.Float64)).columns
-    if "stickiness" in figures:
-        return frame.with_columns(pl.col("stickiness").round(3))
-    for name, (low, high, form) in _INTERVALS.items():
-        if high in figures:
-            cells = [_with_interval(form, *row) for row in frame.select(name, low, high).iter_rows()]
-            frame = frame.with_columns(pl.Series(name, cells)).drop(low, high)
-    if frame["is_warm_up"].any():
-        frame = frame.with_columns(kind=pl.col("kind") + pl.col("is_warm_up").cast(pl.String).replace(_MARKS))
-    left_out = ("span", "is_reference", "evidence") if "difference" in figures else ("period",)
-    return frame.drop("is_warm_up", *left_out).with_columns(pl.col(pl.Float64).round(2))
-
-
-def _with_interval(form: str, rate: float | None, low: float | None, high: float | None) -> str:
-    if rate is None:
-        return ""
-    interval = "" if low is None else f" ({form.format(low)} to {form.format(high)})"
-    return form.format(rate).rjust(6) + interval

@@ -1,12 +1,13 @@
 """The `retention` command."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from usage_platform.cli.analyses import ByOption, LevelOption, SampleOption, WhereOption, present
-from usage_platform.cli.output import FormatOption, OutputOption, check_output
+from usage_platform.cli.analyses import ByOption, LevelOption, SampleOption, WhereOption, answer_and_present
+from usage_platform.cli.output import FormatOption, OutputOption
 from usage_platform.cli.terminal import ConfigOption
 from usage_platform.core.errors import UsageError
 
@@ -15,12 +16,12 @@ def retention(
     anchor: Annotated[
         Literal["creation", "first-seen", "baseline"] | None,
         typer.Option(
-            help="Day 0: profile creation or the first day seen for new users, or a baseline week's Monday "
+            help="Day 0: profile creation or the first day seen for new users, or a baseline week's start "
             "for existing users.  [default: creation]"
         ),
     ] = None,
     event: Annotated[
-        str | None, typer.Option(metavar="SQL", help="Anchor at the first hit that meets this condition.")
+        str | None, typer.Option(metavar="STEP", help="Anchor at the first hit with this event or condition.")
     ] = None,
     enrolment: Annotated[
         Path | None,
@@ -80,10 +81,7 @@ def retention(
     from usage_platform.analysis import cohort_retention as retained
     from usage_platform.analysis import comparison
     from usage_platform.analysis.cohort_members import CohortOptions
-    from usage_platform.config import load_config
 
-    settings = load_config(config)
-    check_output(output, settings)
     options = CohortOptions(
         anchor=anchor,
         event=event,
@@ -98,12 +96,14 @@ def retention(
     if compare is None:
         if against is not None or strata:
             raise UsageError("--against and --strata belong to a comparison. Add --compare COLUMN.")
-        answer = retained.answer(unit, periods, brackets, mode, by or (), cohorts, settings, options)
+        analyse = partial(retained.answer, count=periods, brackets=brackets, by=by or (), split=cohorts)
     else:
         if by or cohorts or periods is not None:
             raise UsageError(
                 "--compare takes one cohort and one period. "
                 "Use --where for --by, --from and --to for --cohorts, and --period for --periods."
             )
-        answer = comparison.answer(compare, against, unit, brackets, mode, strata, settings, options)
-    present(answer, format, output)
+        analyse = partial(
+            comparison.answer, group=compare, against=against, period=brackets, shows_strata=strata
+        )
+    answer_and_present(partial(analyse, options=options, unit=unit, mode=mode), format, output, config)

@@ -1,7 +1,7 @@
 """`usage.yaml` as pydantic models."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Discriminator, Field, PrivateAttr, Tag, field_validator
 
@@ -22,6 +22,8 @@ TABLE_ID_KEYS = {
     "table_id_user_history": "user_history",
     "table_id_profiles": "profiles",
 }
+
+Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 
 
 class Task(Section):
@@ -129,7 +131,7 @@ class Revenue(Section):
 
 
 class Analysis(Section):
-    level: Annotated[Literal["client", "profile"], AnyCase] = "client"
+    level: Annotated[Literal["client", "profile", "account"], AnyCase] = "client"
 
 
 class Accounts(Section):
@@ -151,6 +153,7 @@ class Config(Section):
     deduplicate: Deduplicate | None = None
     load: Load = Load()
     timezone: kinds.TimeZone = "UTC"
+    week_start: Annotated[Weekday, AnyCase] = "monday"
     first_day: kinds.FixedDay | None = None
     sources: Annotated[tuple[Source, ...], OneOrMore] = Field(default=(Source(path="inbox"),), alias="source")
     store: StoreSettings = StoreSettings()
@@ -185,6 +188,11 @@ class Config(Section):
             (names.dimension_column(each), each) if isinstance(each, str) else (each.name, each.sql)
             for each in self.clients.dimensions
         )
+
+    @property
+    def first_weekday(self) -> int:
+        """`week_start` as Python counts days: Monday is 0."""
+        return get_args(Weekday).index(self.week_start)
 
     @property
     def stitching_keys(self) -> tuple[StitchingKey, ...]:

@@ -184,7 +184,7 @@ def _usage_fingerprints(config: Config) -> dict[str, str]:
 
 def _format_1_settings(config: Config) -> str:
     """The one fingerprint that store format 1 kept for all tables."""
-    shaping = {"extract", "transforms", "sessions", "clients", "retention"}
+    shaping = {"extract", "transforms", "sessions", "clients", "retention", "week_start"}
     settings = config.model_dump(include=shaping, exclude_defaults=True)
     load = config.load.model_dump(include={"site_id", "where", "stitching", "ids"}, exclude_defaults=True)
     return fingerprint({name: value for name, value in settings.items() if value}, load)

@@ -162,3 +162,11 @@ class TableStore(ABC):
             files = [file for day in self.files(table, days).values() for file in day]
         frame = scan_files(files) if files else nest(pl.LazyFrame(schema=self.catalog[table].dtypes))
         return frame if columns is None else frame.select(columns)
+
+    def scan_columns(
+        self, table: str, days: Iterable[date], dtypes: Mapping[str, pl.DataType]
+    ) -> pl.LazyFrame:
+        """As `scan`, but flat, and it reads only these dotted columns. One that a day lacks is null."""
+        files = [file for day in self.files(table, days).values() for file in day]
+        empty = pl.LazyFrame(schema=dict(dtypes))
+        return flatten(scan_files(files, nest(empty).collect_schema())) if files else empty

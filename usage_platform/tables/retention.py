@@ -11,14 +11,13 @@ from usage_platform.tables import bits28
 from usage_platform.tables.cohorts import newcomers, wilson_interval
 from usage_platform.tables.table import Adjustment, Day, Step, Table, optional, required
 
-_SUNDAY = 6
 _COHORT = ["kind", "anchor_date"]
 _COUNTS = ["total_clients", "n_week_clients"]
 
 _COLUMNS = {
     "submission_date": required(pl.Date, "The week's last day."),
     "kind": required(pl.String, "`new` or `existing` users."),
-    "anchor_date": required(pl.Date, "The cohort's day 0: its first day, or its baseline week's Monday."),
+    "anchor_date": required(pl.Date, "The cohort's day 0: its first day, or its baseline week's start."),
     "period": required(pl.Int32, "Week n, which is days 7n to 7n+6 after the anchor."),
     "dimension": required(pl.String, "One of `retention.by`, or `all` for the total."),
     "value": optional(pl.String, "The dimension's value at the anchor. Null for the total."),
@@ -61,7 +60,7 @@ def table(config: Config) -> Table:
         group="usage",
         compute=lambda day: _report(day.date, day.get(tallies), day.config),
         reads=[tallies],
-        settings=["retention"],
+        settings=["retention", "week_start"],
         adjust=_adjust,
         preview=_preview,
     )
@@ -89,10 +88,10 @@ def _tally(today: Day) -> pl.DataFrame:
     is_due = pl.any_horizontal(False, *(pl.col("anchor_date") == anchor for anchor in anchors))
     joined = newcomers(daily(joining_days), first_day, today.first_real_day)
     cohorts = [joined.filter(is_due).with_columns(kind=pl.lit("new"))]
-    if day.weekday() == _SUNDAY:
-        for monday in (anchor for anchor in anchors if anchor >= today.first_real_day):
-            week = daily(days_between(monday, monday + DAY * 6)).unique("client_id", keep="last")
-            cohorts.append(week.with_columns(kind=pl.lit("existing"), anchor_date=monday, is_warm_up=False))
+    if (day + DAY).weekday() == config.first_weekday:
+        for start in (anchor for anchor in anchors if anchor >= today.first_real_day):
+            week = daily(days_between(start, start + DAY * 6)).unique("client_id", keep="last")
+            cohorts.append(week.with_columns(kind=pl.lit("existing"), anchor_date=start, is_warm_up=False))
     members = pl.concat(
         (cohort.select("kind", "anchor_date", "is_warm_up", "client_id", *by) for cohort in cohorts),
         parallel=False,

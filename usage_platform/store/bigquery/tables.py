@@ -21,7 +21,7 @@ from usage_platform.store.bigquery import patching, spans, writing
 from usage_platform.store.bigquery.connection import explained, retrying
 from usage_platform.store.bigquery.folder import Mirror, mirrored_days
 from usage_platform.store.bigquery.lease import read_row
-from usage_platform.store.bigquery.reading import TableReader
+from usage_platform.store.bigquery.reading import TableReader, conform
 from usage_platform.store.bigquery.schema import dtypes_of
 from usage_platform.store.bigquery.state import BigQueryState
 from usage_platform.store.day_records import DayRecord
@@ -83,6 +83,13 @@ class BigQueryTables(TableStore):
     ) -> pl.LazyFrame:
         rows = TableReader(self.dataset, table).scan(days)
         return rows if columns is None else rows.select(columns)
+
+    def scan_columns(
+        self, table: str, days: Iterable[date], dtypes: Mapping[str, pl.DataType]
+    ) -> pl.LazyFrame:
+        rows, groups = self.scan(table, days), {name.partition(".")[0] for name in dtypes}
+        present = [name for name in rows.collect_schema() if name in groups]
+        return flatten(conform(rows.select(present), dict(dtypes)))
 
     def files(self, table: str, days: Iterable[date] | None = None) -> dict[date, list[str]]:
         """A writer gets the mirror's files. Others get downloads, which last as long as this object."""
