@@ -16,8 +16,8 @@ from usage_platform.sample.story import tell_story
 @pytest.mark.parametrize("form", ["native", "segment", "ga4", "snowplow", "posthog", "mixpanel", "amplitude"])
 def test_a_run_leaves_no_rows_to_the_garbage_collector(project, monkeypatch, form):
     # Takes the ways that large files take.
-    monkeypatch.setattr("usage_platform.sources.json.shapes.SAMPLE_LINES", 2)
-    monkeypatch.setattr("usage_platform.sources.json.parsing.LEAST_CUT_BYTES", 0)
+    monkeypatch.setattr("usage_platform.sources.json.parsing.MANY_LINES", 2)
+    monkeypatch.setattr("usage_platform.sources.json.parsed_copy.LEAST_LINES", 2)
     write_export(tell_story(date(2026, 3, 3), days=2, seed=1, size=0.05), form, project.folder / "inbox")
     project.configure(source={"format": form}, first_day="2026-03-02", task={"end_date": "2026-03-04"})
     gc.collect()

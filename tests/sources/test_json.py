@@ -1,4 +1,4 @@
-"""A line of JSON reads the same whichever way its batch is parsed."""
+"""A line of JSON reads the same alone and among many."""
 
 import json
 
@@ -9,14 +9,12 @@ from hypothesis import strategies as st
 
 from usage_platform.core.errors import InputError
 from usage_platform.sources import explain, hits, to_hits
-from usage_platform.sources.json import cells as json_cells
-from usage_platform.sources.json import objects as json_objects
+from usage_platform.sources.json import parsed_copy, shapes
 from usage_platform.sources.json import parsing as json_values
-from usage_platform.sources.json import shapes as json_shapes
 
 READING = {"format": "native", "columns": {}, "site_id": None}
 START = '{"tstamp":"2026-01-31T12:00:00Z","client_id":"a"'
-MANY = 10 * json_shapes.SAMPLE_LINES
+MANY = 20
 LARGE_OBJECT = {f"k{n}": n for n in range(40)}
 
 
@@ -30,21 +28,21 @@ def filled(lines):
 
 
 @pytest.fixture(autouse=True)
-def cut_early(monkeypatch):
-    monkeypatch.setattr(json_values, "LEAST_CUT_BYTES", 0)
+def few_are_many(monkeypatch):
+    monkeypatch.setattr(json_values, "MANY_LINES", 10)
+    monkeypatch.setattr(json_values, "SAMPLE_LINES", 5)
 
 
 @pytest.fixture
-def calls(monkeypatch):
-    """What was cut by DuckDB and what was left to Python."""
-    seen = {"cut": [], "flat_object": []}
+def slow_lines(monkeypatch):
+    """The lines whose values Python has read."""
+    seen, real = [], json_values._parse_each
 
-    def watch(module, name):
-        real = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *args: (real(*args), seen[name].append(args[0]))[0])
+    def watch(lines, rows, keys):
+        seen.extend(lines.gather(rows))
+        return real(lines, rows, keys)
 
-    watch(json_cells, "cut")
-    watch(json_objects, "flat_object")
+    monkeypatch.setattr(json_values, "_parse_each", watch)
     return seen
 
 
@@ -131,25 +129,25 @@ def test_pairs_give_way_to_other_keys_of_their_name(copies, others):
     assert [hit[name] for name in ("properties.a", "properties.a_2", "properties.ids")] == ["1", "2", "[3]"]
 
 
-def test_ga4_pairs_keep_to_the_quick_way(calls):
+def test_ga4_pairs_keep_to_the_quick_way(slow_lines):
     value = {"string_value": None, "int_value": "1", "set_timestamp_micros": "5"}
     lists = [[], None, [{"key": "a"}], [{"key": "a", "value": value}]]
     found = filled([line(json.dumps(pairs), "user_properties") for pairs in lists] * MANY)
     assert [hit.get("properties.user_properties_a") for hit in found[:4]] == [None, None, None, "1"]
-    assert calls["flat_object"] == []
+    assert slow_lines == []
 
 
 @pytest.mark.parametrize("value", ["1,", "[1,]", '{"a":1,}', "inf", "nan", "01", "1.", '"a\tb"', r'"\x"'])
 @pytest.mark.parametrize("usual", ["1", "[1]", '{"a":1}'])
 def test_a_fault_in_a_value_that_nobody_reads_is_found_among_many_lines(take, value, usual):
     lines = [line(usual)] * MANY
-    lines[1001] = line(value)
+    lines[11] = line(value)
     taken = take("\n".join(lines))
     assert taken.split.rows == {"2026-01-31": MANY - 1, "undated": 1}
-    assert [(number, reason[:14]) for number, reason, _ in taken.rejected] == [(1002, "malformed JSON")]
+    assert [(number, reason[:14]) for number, reason, _ in taken.rejected] == [(12, "malformed JSON")]
 
 
-@pytest.mark.parametrize("place", [0, 1001])
+@pytest.mark.parametrize("place", [0, 11])
 @pytest.mark.parametrize("closed", [True, False])
 @pytest.mark.parametrize("depth", [65, 200_000])
 def test_one_deep_line_among_many_is_refused(take, place, closed, depth):
@@ -159,23 +157,59 @@ def test_one_deep_line_among_many_is_refused(take, place, closed, depth):
         take("\n".join(lines))
 
 
-def test_only_odd_lines_take_the_slow_way(calls):
-    odd = ["oops", "[1]", line("NaN"), line(r'"\ud83d"'), line(json.dumps([LARGE_OBJECT]))]
-    found = filled([line("[1]")] * MANY + odd)
-    assert calls["flat_object"] == odd
-    assert [hit.get("properties.v", "")[:3] for hit in found[-6:]] == ["[1]", "", "", "", "?", '[{"']
+def test_only_odd_lines_take_the_slow_way(slow_lines):
+    odd = ["oops", "[1]", line("NaN"), line(r'"\ud83d"'), line('[1] "w":2')]
+    found = filled([line("[1]")] * 5 * MANY + odd)
+    assert slow_lines == odd
+    assert [hit.get("properties.v") for hit in found[-6:]] == ["[1]", None, None, None, "?", None]
 
 
-def test_a_rare_scalar_among_objects_is_kept():
-    lines = [line('{"a":1}')] * MANY
-    lines[1001] = line(5)
-    assert [hit.get("properties.v") for hit in filled(lines)[1000:1003]] == [None, "5", None]
+def test_a_key_that_is_an_object_in_some_lines_keeps_to_the_quick_way(slow_lines):
+    found = filled([line('{"a":1}')] * MANY + [line(5.0)] * MANY + [line("[1]")] * MANY)[::MANY]
+    assert [(hit.get("properties.v_a"), hit.get("properties.v")) for hit in found] == [
+        ("1", None),
+        (None, "5"),
+        (None, "[1]"),
+    ]
+    assert slow_lines == []
 
 
-@pytest.mark.parametrize("key", ["a/b", "~0", "*", "$.a", "a'b", "0", "é"])
-def test_any_key_is_cut(calls, key):
+def test_sparse_keys_keep_to_the_quick_way(slow_lines, monkeypatch):
+    monkeypatch.setattr(shapes, "MANY_KEYS", 4)
+    monkeypatch.setattr(json_values, "SAMPLE_LINES", 12)
+    found = filled([line(json.dumps({f"p{n}": n / 2}), "properties") for n in range(40)])
+    assert [hit[f"properties.p{n}"] for n, hit in enumerate(found)] == [f"{n / 2:g}" for n in range(40)]
+    assert slow_lines == []
+
+
+@pytest.mark.parametrize("key", ["a/b", "~0", "*", "$.a", "a'b", "0", "é", "^a$", "", "CLIENT_ID"])
+def test_any_key_is_cut(slow_lines, key):
     assert filled([line(1, key)] * MANY)[0] == filled([line(1, key)])[0]
-    assert len(calls["cut"]) == 1
+    assert slow_lines == [line(1, key)]
+
+
+def test_the_parsed_copy_gives_the_hits_of_the_lines(take, monkeypatch):
+    monkeypatch.setattr(parsed_copy, "LEAST_LINES", MANY)
+    lines = [line(n / 2) for n in range(200)] + [
+        line("NaN"),
+        line('[{"key":"a","value":1.10}]', "ids"),
+        "oops",
+    ]
+    taken = take("\n".join([*lines, line(1, "rare")]))
+    rows = taken.part("2026-01-31")
+    assert rows["_json"].to_list() == [*lines[:-1], line(1, "rare")]
+    assert to_hits(rows.drop("_json"), READING, b"").equals(to_hits(rows.select("_json"), READING, b""))
+    assert taken.hits["ids.a"].drop_nulls().to_list() == ["1.10"]
+    assert [(number, text) for number, _, text in taken.rejected] == [(203, "oops")]
+
+
+def test_the_copy_names_no_key_that_its_days_lines_lack(take, monkeypatch):
+    monkeypatch.setattr(parsed_copy, "LEAST_LINES", MANY)
+    taken = take("\n".join([line(1, "ann")] * MANY + [line(1, "bob").replace("01-31", "01-30")] * MANY))
+    assert [b"ann" in (taken.folder / f"2026-01-{day}.parquet").read_bytes() for day in (30, 31)] == [
+        False,
+        True,
+    ]
 
 
 def test_slices_give_the_hits_of_the_whole(monkeypatch):
@@ -196,13 +230,13 @@ OBJECTS = st.fixed_dictionaries(
         "page": st.none() | st.fixed_dictionaries({}, optional={"url": SCALARS, "": SCALARS}),
         "page.url": SCALARS,
         "list": st.lists(SCALARS, max_size=2),
+        "hit_id": SCALARS,
+        "properties": SCALARS | st.dictionaries(st.sampled_from(["a", "A", "a.b"]), SCALARS | PAIRS),
     },
 )
 
 
-def test_cut_lines_give_the_hits_and_reasons_of_single_lines(calls, monkeypatch):
-    monkeypatch.setattr(json_shapes, "SAMPLE_LINES", 1)
-
+def test_cut_lines_give_the_hits_and_reasons_of_single_lines():
     def reasons(lines):
         return explain(pl.DataFrame({"_json": lines}), READING)["reason"].to_list()
 
@@ -213,4 +247,3 @@ def test_cut_lines_give_the_hits_and_reasons_of_single_lines(calls, monkeypatch)
         assert reasons(lines * 5) == [reasons([each])[0] for each in lines] * 5
 
     check()
-    assert len(calls["cut"]) > 30

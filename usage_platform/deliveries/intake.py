@@ -20,6 +20,7 @@ from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.small_files import read_small, take_together
 from usage_platform.pipeline.plan import require_same_timezone, source_settings
 from usage_platform.sources.discovery import still_there
+from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.reading import ROW
 from usage_platform.store import Store, members
 from usage_platform.store.files import scratch_folder
@@ -292,7 +293,8 @@ def _keep_from_row(parts: Path, rows: dict[str, int], first_row: int) -> dict[st
     left = {}
     for part, count in rows.items():
         file = parts / f"{part}.parquet"
-        new = pl.scan_parquet(file, glob=False, hive_partitioning=False).filter(pl.col(ROW) >= first_row)
+        archived = parsed_copy.without(pl.scan_parquet(file, glob=False, hive_partitioning=False))
+        new = archived.filter(pl.col(ROW) >= first_row)
         left[part] = new.select(pl.len()).collect().item()
         if 0 < left[part] < count:
             new.sink_parquet(cut := file.with_suffix(".cut"), compression_level=1, statistics=False)

@@ -41,7 +41,7 @@ def read_piece(piece: Piece, day: date, key: bytes) -> pl.DataFrame:
 
 
 def _read_slice(piece: Piece, day: date, key: bytes) -> pl.DataFrame:
-    rows = piece.read()
+    rows = piece.read_parsed()
     hits = piece.hits(key, rows)
     hits = hits.select(pl.lit(day).alias("submission_date"), *FIELDS, *filter(is_open_field, hits.columns))
     if ROW in rows and rows[ROW][0] >= FILE_STRIDE:

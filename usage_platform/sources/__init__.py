@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any
 from usage_platform.sources.discovery import find_files
 
 if TYPE_CHECKING:
-    from usage_platform.sources.hits import digests, explain, needed_columns, time_columns, to_hits
+    from usage_platform.sources.hits import (
+        digests,
+        explain,
+        needed_columns,
+        needs_lines,
+        time_columns,
+        to_hits,
+    )
     from usage_platform.sources.split import Split, split_file, split_parts
 
 __all__ = [
@@ -19,6 +26,7 @@ __all__ = [
     "explain",
     "find_files",
     "needed_columns",
+    "needs_lines",
     "split_file",
     "split_parts",
     "time_columns",

@@ -2,30 +2,31 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 
 from usage_platform.sources import limits
-from usage_platform.sources.json import ndjson
-from usage_platform.sources.json import pairs as json_pairs
-from usage_platform.sources.json import parsing as json_values
-from usage_platform.sources.json.depth import TooDeep
+from usage_platform.sources.json import ndjson, parsed_copy
+from usage_platform.sources.json.keys import Keys
+from usage_platform.sources.json.objects import TOO_DEEP
+from usage_platform.sources.json.pairs import SET_AT, Kind
+from usage_platform.sources.json.parsing import Parsed, parse
 from usage_platform.sources.logs import combined
 from usage_platform.sources.logs import lines as log_lines
-from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, RESERVED, ROW, SEPARATOR
+from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, PARSED, RESERVED, ROW, SEPARATOR
 from usage_platform.sources.values.series import DataType, as_text, first_of, nulls, only, plain
 
 # Lists of {key, value}, of which each key becomes a column.
-_PAIRS = {
-    "ids": json_pairs.TEXT,
-    "properties": json_pairs.TEXT,
-    "eventparams": json_pairs.TYPED,
-    "userproperties": json_pairs.TYPED,
+_PAIRS: dict[str, Kind] = {
+    "ids": "plain",
+    "properties": "plain",
+    "eventparams": "typed",
+    "userproperties": "typed",
 }
 # Records that a flat export writes into one cell, as JSON.
 _RECORDS = {
@@ -71,10 +72,18 @@ def holds_pairs(column: str, dtype: DataType) -> bool:
     return isinstance(dtype, pl.Map) or (is_list and key(column) in _PAIRS)
 
 
+def parse_lines(rows: pl.DataFrame, is_wanted: Callable[[str], bool], ids: tuple[str, ...]) -> Parsed:
+    """The values of rows that are lines of JSON. `ids` names the keys that hold ids."""
+    parsed = parse(rows[JSON_LINE], Keys(is_wanted, partial(_is_named, names=ids), _pairs_kind))
+    for place in (parsed.faults == TOO_DEEP).arg_true()[:1]:
+        raise limits.too_deep(f"line {rows[ROW][place] if ROW in rows else place + 1:,}")
+    return parsed
+
+
 class Columns:
     """The leaves of some rows, by name. Those that `is_wanted` declines are not parsed.
 
-    `records` names further columns whose cells may hold JSON.
+    `records` names further columns whose cells may hold JSON, and `ids` those that ids are read from.
     """
 
     def __init__(
@@ -83,11 +92,13 @@ class Columns:
         is_wanted: Callable[[str], bool] = lambda _: True,
         records: Iterable[str] = (),
         log_format: str | None = None,
+        ids: tuple[str, ...] = (),
     ) -> None:
         self.height = rows.height
         self.names: set[str] = set()  # of all leaves, wanted or not
         self.faults = rows.get_column(FAULT, default=None)
         self._is_wanted = is_wanted
+        self._ids = ids
         self._records = _RECORDS | set(map(key, records))
         self._computed: dict[object, tuple[Any, set[str]]] = {}
         self._is_delimited = SEPARATOR in rows
@@ -95,13 +106,14 @@ class Columns:
         self._texts: dict[str, pl.Series] = {}
         self._spellings: dict[str, list[str]] = {}
         self._taken: set[str] = set()
-        for column in rows:
-            if column.name == JSON_LINE:
-                self._add_lines(rows)
-            elif column.name == LOG_LINE:
-                self._add_log(rows, log_format)
-            elif column.name not in RESERVED:
-                self._add_all([column])
+        if PARSED in rows:
+            self._add_lines(parsed_copy.as_parsed(rows))
+        elif JSON_LINE in rows:
+            self._add_lines(parse_lines(rows, is_wanted, ids))
+        elif LOG_LINE in rows:
+            self._add_log(rows, log_format)
+        own = {*RESERVED, *parsed_copy.column_names(rows.schema)}
+        self._add_all(column for column in rows if column.name not in own)
         for spellings in self._spellings.values():
             spellings.sort(key=lambda name: (name != name.lower(), len(name), name))
 
@@ -186,21 +198,15 @@ class Columns:
             cells = values.str.replace(r'^ +"(.*)" *$', "${1}").str.strip_chars()
         return only(cells, ~cells.is_in(_NULL_CELLS))
 
-    def _add_lines(self, rows: pl.DataFrame) -> None:
-        try:
-            parsed = json_values.parse(rows[JSON_LINE], self._is_wanted, _pairs_type)
-        except TooDeep as deep:
-            numbers = rows.get_column(ROW, default=pl.int_range(1, self.height + 1, eager=True))
-            raise limits.too_deep(f"line {numbers.filter(rows[JSON_LINE] == deep.args[0])[0]:,}") from None
-        self.names.update(parsed.names)
-        # Where two values get one name, their order must not depend on the way of parsing.
-        for column in sorted(_filled(parsed.values), key=lambda column: column.dtype == pl.List):
-            if _is_nested(column.name):
-                self._add(column.name, column)
+    def _add_lines(self, parsed: Parsed) -> None:
+        self.names |= parsed.names
+        for name, values in self._spread(parsed.cells, parsed.columns):
+            # `user.properties` is no record.
+            if "." in name:
+                self._add(name, values)
             else:
-                self._add_all([column])
-        if parsed.faults is not None:
-            self.faults = parsed.faults if self.faults is None else first_of(self.faults, parsed.faults)
+                self._add_all([values.alias(name)])
+        self.faults = parsed.faults if self.faults is None else first_of(self.faults, parsed.faults)
 
     def _add_log(self, rows: pl.DataFrame, log_format: str | None) -> None:
         parts, faults = log_lines.parse(rows, self._is_wanted, log_format)
@@ -228,10 +234,12 @@ class Columns:
             self._add(cells.name, cells)
             return
         lines = ndjson.in_cells(cells.name, cells)
-        parsed = json_values.parse(lines, lambda _: True, {cells.name: _PAIRS.get(key(cells.name))}.get)
-        is_plain = lines.is_null() if parsed.faults is None else lines.is_null() | parsed.faults.is_not_null()
-        for column in (only(cells, is_plain), *_filled(parsed.values)):
-            self._add(column.name, column)
+        pairs = {cells.name: _PAIRS.get(key(cells.name))}
+        parsed = parse(lines, Keys(self._is_wanted, partial(_is_named, names=self._ids), pairs.get))
+        self.names |= parsed.names
+        self._add(cells.name, only(cells, lines.is_null() | parsed.faults.is_not_null()))
+        for name, values in self._spread(parsed.cells, parsed.columns):
+            self._add(name, values)
 
     def _add(self, name: str, values: pl.Series) -> None:
         values = plain(values)
@@ -240,7 +248,7 @@ class Columns:
             for field in values.struct.unnest():
                 self._add(f"{name}.{field.name}", field)
         elif holds_pairs(name, dtype):
-            self._add_pairs(name.removesuffix(json_values.PAIRS_SUFFIX), _entries(values))
+            self._add_pairs(name, _entries(values))
         elif values.null_count() < self.height or not (name.endswith(".") or key(name) in self._records):
             while name in self._leaves:
                 name += "_"
@@ -251,23 +259,38 @@ class Columns:
     def _add_pairs(self, name: str, lists: pl.Series) -> None:
         pairs = lists.to_frame("pair").with_row_index("row").explode("pair").unnest("pair")
         pairs = pairs.with_columns(key=as_text(pairs["key"])).drop_nulls("key")
-        self.names.update(f"{name}.{found}" for found in pairs["key"].unique())
         value = pairs["value"]
         if isinstance(value.dtype, pl.Struct):
-            value = first_of(
-                *(as_text(field) for field in value.struct.unnest() if field.name != json_pairs.SET_AT)
-            )
-        pairs = pairs.with_columns(value=as_text(value)).drop_nulls("value")
-        limits.check_columns_early(pairs["key"].n_unique())
-        for group in pairs.partition_by("key"):
-            # A key that a row repeats fills a further column.
-            for _ in range(_REPEATS):
-                is_first = group["row"].ne_missing(group["row"].shift())
-                firsts, group = group.filter(is_first), group.filter(~is_first)
-                places = nulls(self.height, pl.UInt32).scatter(firsts["row"], np.arange(firsts.height))
-                self._add(f"{name}.{firsts['key'][0]}", firsts["value"].gather(places))
-                if group.is_empty():
-                    break
+            value = first_of(*(as_text(field) for field in value.struct.unnest() if field.name != SET_AT))
+        for leaf, values in self._spread(pairs.select("row", "key", value=value), {}, f"{name}."):
+            self._add(leaf, values)
+
+    def _spread(
+        self, cells: pl.DataFrame, columns: Mapping[str, pl.Series], prefix: str = ""
+    ) -> Iterator[tuple[str, pl.Series]]:
+        """The wanted `columns`, and one for each key of the cells. A key that a row repeats fills another."""
+        found = {name: [values] for name, values in columns.items() if values.count()}
+        keys = cells["key"].unique().to_list()
+        limits.check_columns_early(len(found.keys() | keys))
+        self.names.update(prefix + each for each in keys)
+        if unwanted := [each for each in keys if not self._is_wanted(prefix + each)]:
+            cells = cells.filter(~pl.col("key").is_in(unwanted))
+        cells = cells.with_columns(value=as_text(cells["value"])).drop_nulls("value")
+        for (name,), group in cells.partition_by("key", as_dict=True, include_key=False).items():
+            found[prefix + name] = _filled_in(found.get(prefix + name, []), group, self.height)
+        return ((name, each) for name in sorted(found) if self._is_wanted(name) for each in found[name])
+
+
+def _filled_in(columns: list[pl.Series], cells: pl.DataFrame, height: int) -> list[pl.Series]:
+    """Puts each cell into the first of one name's columns that is empty in its row, or into a new one."""
+    filled: list[pl.Series] = []
+    while cells.height and len(filled) < _REPEATS:
+        earlier = columns.pop(0) if columns else nulls(height)
+        is_due = cells["row"].ne_missing(cells["row"].shift()) & earlier.is_null().gather(cells["row"])
+        due, cells = (cells, cells.clear()) if is_due.all() else (cells.filter(is_due), cells.filter(~is_due))
+        places = nulls(height, pl.UInt32).scatter(due["row"], np.arange(due.height))
+        filled.append(first_of(earlier, due["value"].gather(places)))
+    return filled
 
 
 def _entries(pairs: pl.Series) -> pl.Series:
@@ -278,17 +301,17 @@ def _keys(pairs: pl.Series) -> pl.Series:
     return _entries(pairs).explode().struct.field("key").unique().drop_nulls()
 
 
-def _filled(values: pl.DataFrame) -> Iterator[pl.Series]:
-    return (column for column in values if column.null_count() < column.len())
+@lru_cache(maxsize=20_000)
+def _is_named(column: str, names: tuple[str, ...]) -> bool:
+    """A name may end with `*`."""
+    return any(
+        key(column).startswith(key(name)) if name.endswith("*") else key(column) == key(name)
+        for name in names
+    )
 
 
-def _pairs_type(name: str) -> DataType | None:
-    return None if _is_nested(name) else _PAIRS.get(key(name))
-
-
-def _is_nested(json_name: str) -> bool:
-    """Only some ways of parsing spell a nested key with dots, so `user.properties` must not be a record."""
-    return "." in json_name
+def _pairs_kind(name: str) -> Kind | None:
+    return None if "." in name else _PAIRS.get(key(name))
 
 
 def _is_pair(dtype: DataType) -> bool:

@@ -14,7 +14,6 @@ import polars as pl
 from usage_platform.sources import limits, text, zips
 from usage_platform.sources.formats import snowplow
 from usage_platform.sources.json import ndjson
-from usage_platform.sources.json import shapes as json_shapes
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESERVED, ROW, SEPARATOR
@@ -146,9 +145,15 @@ def leaf_names(schema: pl.Schema) -> list[str]:
     """Also holds a Parquet file to the limits."""
     for name, dtype in schema.items():
         limits.check_nesting(_depth(dtype), f"column {name!r}")
-    names = [leaf for name, dtype in schema.items() for leaf in json_shapes.leaf_names(name, dtype)]
+    names = [leaf for name, dtype in schema.items() for leaf in _leaves(name, dtype)]
     limits.check_columns(len(names))
     return names
+
+
+def _leaves(name: str, dtype: DataType) -> list[str]:
+    if isinstance(dtype, pl.Struct):
+        return [leaf for field in dtype.fields for leaf in _leaves(f"{name}.{field.name}", field.dtype)]
+    return [name]
 
 
 def _depth(dtype: DataType) -> int:

@@ -1,7 +1,6 @@
 """Ids that went through a floating-point number on their way here."""
 
 import re
-from collections.abc import Callable
 
 import polars as pl
 
@@ -11,72 +10,24 @@ from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import JSON_LINE, RESERVED, SEPARATOR
 
 _SAMPLE_LINES = 200
-_FROM_FLOAT = r"^-?[0-9]+(?:\.[0-9]+|[0-9]{15})$"
 _WHOLE_FLOAT = r"^-?(?:0|[1-9][0-9]*)[.,]0$"
 _ROUNDED = r"-?(?:[0-9][.,][0-9]{1,17}[Ee]\+[0-9]{2}|(?:9|[1-9][0-9]+)[0-9]{15}\.0)"
-# What a float does not give back: a fraction's last zeros, or over 15 digits.
-_FRAGILE = "|".join(
-    (r"[0-9]+\.[0-9]*[1-9]0+", *(rf"[0-9]{{{n},}}\.[0-9]{{{16 - n},}}" for n in range(1, 16)))
-)
-
-
-def _member(number: str) -> str:
-    """Matches such a number as a key's value in JSON, and never within a string."""
-    return rf'([^\\\s:,\[{{]"\s*:\s*)({number})(\s*[,}}])'
-
-
-def _quoted(texts: pl.Series, number: str) -> pl.Series:
-    return texts.str.replace_all(_member(number), '${1}"${2}"${3}')
-
-
-def _is_id(field: str) -> bool:
-    return field in ("client_id", "hit_id") or field.startswith("ids.")
-
-
-def inputs(form: Format) -> tuple[str, ...]:
-    """The columns that ids are read from."""
-    rules = (rule for field, rule in form.rules.items() if _is_id(field))
-    names = (name for rule in rules for name in rule.inputs if name not in rule.conditions)
-    return (*names, *(["ids.*"] if form.keeps_all_columns else []))
-
-
-def as_written(
-    hits: pl.DataFrame, rows: pl.DataFrame, read: Callable[[pl.DataFrame], pl.DataFrame]
-) -> pl.DataFrame:
-    """The JSON parser makes a float of `1.10`. Rows where that may have changed an id are read again."""
-    texts = [
-        column
-        for column in ([rows[JSON_LINE]] if JSON_LINE in rows else rows)
-        if column.dtype == pl.String and (column.name == JSON_LINE or Columns.may_hold_json(column.name))
-    ]
-    suspects = [
-        name
-        for name in (hits.columns if texts else ())
-        if _is_id(name) and hits[name].str.contains(_FROM_FLOAT).any()
-    ]
-    if not suspects:
-        return hits
-    number = f"-?(?:{_FRAGILE})"
-    places = pl.select(pl.any_horizontal(text.str.contains(_member(number)) for text in texts))
-    if (again := places.to_series().arg_true()).is_empty():
-        return hits
-    exact = read(rows[again].with_columns(_quoted(text[again], number) for text in texts))
-    return hits.with_columns(
-        hits[name].clone().scatter(again, exact[name]) for name in suspects if name in exact
-    )
+# Such a number as a key's value in JSON, and never within a string.
+_ROUNDED_MEMBER = rf'([^\\\s:,\[{{]"\s*:\s*)({_ROUNDED})(\s*[,}}])'
 
 
 def may_be_rounded(name: str, dtype: pl.DataType, form: Format) -> bool:
     """Whether a typed column holds floats and may hold ids."""
-    return "Float" in repr(dtype) and holds(name, inputs(form))
+    return "Float" in repr(dtype) and holds(name, form.id_inputs)
 
 
 def checked(rows: pl.DataFrame, form: Format) -> dict[str, pl.Series]:
     """The id columns that can show rounding. Refuses if one does, since that merges different ids."""
     if JSON_LINE in rows:
-        # A program rounds a whole column, so some lines show it, and parsing all would be slow.
+        # A program rounds a whole column, so some lines show it, and searching all would be slow.
         lines = rows[JSON_LINE].gather_every(rows.height // _SAMPLE_LINES + 1)
-        rows = _quoted(lines.filter(lines.str.contains(_member(_ROUNDED))), _ROUNDED).to_frame()
+        lines = lines.filter(lines.str.contains(_ROUNDED_MEMBER))
+        rows = lines.str.replace_all(_ROUNDED_MEMBER, '${1}"${2}"${3}').to_frame()
     elif SEPARATOR in rows:
         rows = rows.drop(name for name in rows.columns if Columns.may_hold_json(name))
     else:
@@ -85,7 +36,7 @@ def checked(rows: pl.DataFrame, form: Format) -> dict[str, pl.Series]:
         )
     if rows.is_empty():
         return {}
-    wanted = inputs(form)
+    wanted = form.id_inputs
     columns = Columns(rows, among(wanted))
     found = columns.leaves(*(name for name in wanted if name != "ids.*"))
     if "ids.*" in wanted:

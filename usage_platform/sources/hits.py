@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from usage_platform.core.hit import FIELDS, is_open_field, slug, with_fields
-from usage_platform.sources import float_ids, limits
+from usage_platform.sources import limits
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS, orders
 from usage_platform.sources.formats.format import Format
 from usage_platform.sources.measures import MEASURES, Measures
-from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESERVED, ROW, Reading
+from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, PARSED, RESERVED, ROW, Reading
 from usage_platform.sources.values import agents
 from usage_platform.sources.values.currencies import read_currencies
 from usage_platform.sources.values.series import (
@@ -80,21 +80,22 @@ def digests(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.Series | None:
     return hashes if may_differ is None else only(hashes, ~may_differ)
 
 
+def needs_lines(reading: dict[str, Any]) -> bool:
+    """Whether `digests` needs the lines of JSON, where `to_hits` can do with their parsed copy."""
+    return FORMATS[reading["format"]].has_copies
+
+
 def _in_slices(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
     rows = rows.with_columns(
         rows[name].str.replace(r'[.,]0([\s"]*)$', "${1}") for name in how.float_ids if name in rows
     )
     read = partial(_mapped, how=how, secret=secret)
-
-    def exact(some: pl.DataFrame) -> pl.DataFrame:
-        return float_ids.as_written(read(some), some, read)
-
-    if JSON_LINE not in rows or rows.height <= JSON_SLICE_ROWS:
-        return exact(rows)
+    if PARSED in rows or JSON_LINE not in rows or rows.height <= JSON_SLICE_ROWS:
+        return read(rows)
     # Most steps from a line to its values take one core.
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         slices, names = [], set[str]()
-        for hits in threads.map(exact, rows.iter_slices(JSON_SLICE_ROWS)):
+        for hits in threads.map(read, rows.iter_slices(JSON_SLICE_ROWS)):
             slices.append(hits)
             names.update(filter(is_open_field, hits.columns))
             limits.check_columns_early(len(names))

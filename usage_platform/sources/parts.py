@@ -4,11 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from usage_platform.sources import limits
+from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.limits import MB, Refusal
-from usage_platform.sources.reading import ROW, UNDATED
+from usage_platform.sources.reading import PARSED, ROW, UNDATED
 
 BUFFER_BYTES = 384 * MB
 OPEN_FILES = 64
@@ -21,6 +23,12 @@ _DAY = "\0day"
 def bytes_of(rows: pl.DataFrame) -> int:
     # The estimate leaves out the 16 bytes that every text cell takes, even an empty one.
     return int(rows.estimated_size()) + 16 * rows.width * rows.height
+
+
+def _as_arrow(rows: pl.DataFrame) -> pa.Table:
+    """Text is not copied, except within lists, where Arrow's writer cannot take it as polars holds it."""
+    levels = {True: pl.CompatLevel.oldest(), False: pl.CompatLevel.newest()}
+    return pa.table({each.name: each.to_arrow(compat_level=levels[each.dtype.is_nested()]) for each in rows})
 
 
 class Parts:
@@ -94,6 +102,7 @@ class _Part:
         self._head = stem.with_suffix(".head")
         self._head_schema = pl.Schema()
         self._head_groups = 0
+        self._filled: set[str] = set()
         self._writer: pq.ParquetWriter | None = None
 
     @property
@@ -101,23 +110,24 @@ class _Part:
         return self._writer is not None
 
     def hold(self, rows: pl.DataFrame) -> None:
+        rows = rows.drop(name for name in parsed_copy.unfilled(rows) if name not in self._filled)
+        self._filled.update(rows.columns)
         self.held.append(rows)
         self.rows += rows.height
         self.held_bytes += bytes_of(rows)
 
     def append_held(self, may_open: bool) -> bool:
         """Moves the held rows to the head, and returns whether it could."""
+        self.held = [pl.concat(self.held, how="diagonal_relaxed")]
         schema = self.held[0].schema
         # Arrow lacks some of polars' types.
-        is_text = all(dtype in (pl.String, pl.Int64) for dtype in schema.dtypes())
+        is_text = all(dtype in (pl.String, pl.Int64) or name == PARSED for name, dtype in schema.items())
         is_new = may_open and is_text and not self._head_groups and not self.spilled
         # The first and the last group of a day may be short.
         is_dense = self.rows >= GROUP_ROWS * (self._head_groups - 1)
         if not (is_new or (self.is_open and is_dense and schema == self._head_schema)):
             return False
-        if any(rows.schema != schema for rows in self.held):
-            return False
-        table = self._take().to_arrow(compat_level=pl.CompatLevel.newest())
+        table = _as_arrow(self._take())
         self._writer = self._writer or pq.ParquetWriter(
             self._head,
             table.schema,

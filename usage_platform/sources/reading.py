@@ -7,12 +7,13 @@ from typing import Any, Literal
 # Columns that the readers add to a delivery's own.
 ROW = "_row"
 JSON_LINE = "_json"
+PARSED = "_parsed"  # see `json.parsed_copy`
 LOG_LINE = "_log"
 LOG_FIELDS = "_log_fields"  # the names in the `#Fields:` line above it
 SEPARATOR = "_separator"  # marks the rows of a delimited file
 MALFORMED = "_malformed"  # the text of a line that could not be cut into columns
 FAULT = "_fault"  # why it could not
-RESERVED = (ROW, JSON_LINE, LOG_LINE, LOG_FIELDS, SEPARATOR, MALFORMED, FAULT)
+RESERVED = (ROW, JSON_LINE, PARSED, LOG_LINE, LOG_FIELDS, SEPARATOR, MALFORMED, FAULT)
 
 # Where rows of several files are kept together, ROW also holds the file's number times this.
 FILE_STRIDE = 1 << 32

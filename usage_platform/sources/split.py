@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,11 +21,12 @@ from usage_platform.core.errors import InputError
 from usage_platform.sources import containers, float_ids
 from usage_platform.sources.columns import holds, holds_pairs, key
 from usage_platform.sources.hits import explain
+from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.limits import MB, Refusal
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.measures import MEASURES
 from usage_platform.sources.parts import Parts, bytes_of
-from usage_platform.sources.reading import RESERVED, UNDATED
+from usage_platform.sources.reading import FAULT, JSON_LINE, RESERVED, UNDATED
 from usage_platform.sources.survey import Survey, none_is_a_hit
 
 # A file of this many rows and not one hit is being read the wrong way. Fewer may just be bad rows.
@@ -33,6 +35,7 @@ _HOPELESS_ROWS = 10
 _SMALL_FILE_BYTES = 8 * MB
 # Judging a batch takes 15 ms or more, however few rows it has.
 BATCH_BYTES = 48 * MB
+_SAMPLE_LINES = 2_000
 
 
 @dataclass
@@ -83,7 +86,7 @@ def split_parts(parts: Sequence[str], source: Source, timezone: str, into: Path,
     def batches() -> Iterator[pl.DataFrame]:
         first_row = 1
         for part in parts:
-            rows = containers.scan_parquet(part)
+            rows = parsed_copy.without(containers.scan_parquet(part))
             survey.names.update(set(containers.leaf_names(rows.collect_schema())) - set(RESERVED))
             for batch in containers.parquet_batches(rows, first_row):
                 first_row += batch.height
@@ -109,15 +112,17 @@ def scratch_for(name: str, parent: Path) -> Iterator[Path]:
 def _sort(batches: Callable[[], Iterator[pl.DataFrame]], survey: Survey, parts: Parts) -> None:
     """Reads the batches again if only a later row showed how the dates are written."""
 
-    def keep(rows: pl.DataFrame, days: Future[pl.Series]) -> None:
-        parts.add(rows, days.result())
+    def keep(judged: Future[tuple[pl.DataFrame, pl.Series]]) -> None:
+        parts.add(*judged.result())
 
     # Reading, judging and writing each take one core, so they work on different batches at once.
     ahead = min(pl.thread_pool_size(), 4)
     with ThreadPoolExecutor(ahead) as judges, ThreadPoolExecutor(1) as writer:
         pending: deque[Future[None]] = deque()
+        judge = None
         for rows in _enlarged(batches()):
-            pending.append(writer.submit(keep, rows, judges.submit(survey.days, rows)))
+            judge = judge or partial(_judged, survey, _copied_names(rows, survey))
+            pending.append(writer.submit(keep, judges.submit(judge, rows)))
             if len(pending) > ahead + 1:
                 pending.popleft().result()
         for kept in pending:
@@ -125,6 +130,26 @@ def _sort(batches: Callable[[], Iterator[pl.DataFrame]], survey: Survey, parts: 
     if survey.conclude():
         parts.close()
         _sort(batches, survey, parts)
+
+
+def _copied_names(first: pl.DataFrame, survey: Survey) -> list[str] | None:
+    """The keys that get a column in the parsed copy, by a delivery's first batch. None if it gets no copy."""
+    if JSON_LINE not in first or first.height < parsed_copy.LEAST_LINES:
+        return None
+    return parsed_copy.common_names(survey.parse(first.gather_every(first.height // _SAMPLE_LINES + 1)))
+
+
+def _judged(survey: Survey, copied: list[str] | None, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The rows as they are archived, and their days."""
+    if JSON_LINE not in rows:
+        return rows, survey.days(rows)
+    parsed = survey.parse(rows)
+    with_copy = rows.hstack(
+        parsed_copy.as_columns(parsed, list(parsed.columns) if copied is None else copied)
+    )
+    return rows if copied is None else with_copy, survey.days(
+        with_copy.with_columns(parsed.faults.alias(FAULT))
+    )
 
 
 def _enlarged(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

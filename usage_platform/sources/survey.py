@@ -10,9 +10,10 @@ import polars as pl
 from usage_platform.config.source import Source
 from usage_platform.core.hit import FIELDS
 from usage_platform.sources import float_ids, limits
-from usage_platform.sources.columns import key
+from usage_platform.sources.columns import key, parse_lines
 from usage_platform.sources.csv import headers
 from usage_platform.sources.formats import FORMATS
+from usage_platform.sources.json.parsing import Parsed
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.measures import AMOUNTS, MEASURES, TIMES, Measures
 from usage_platform.sources.reading import MALFORMED, SEPARATOR, VERSION, Reading
@@ -54,6 +55,12 @@ class Survey:
         self._doubtful_date: str | None = None
         self._marks: set[str] = set()
         self._doubtful_amounts: dict[str, str] = {}
+
+    def parse(self, rows: pl.DataFrame) -> Parsed:
+        """All that the format reads of some lines of JSON."""
+        parsed = parse_lines(rows, self.form.reads, self.form.id_inputs)
+        self.names |= parsed.names
+        return parsed
 
     def days(self, rows: pl.DataFrame) -> pl.Series:
         """Each row's day under the reading so far; null if it cannot be a hit."""

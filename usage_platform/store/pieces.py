@@ -1,5 +1,6 @@
 """Reads archived parts in pieces that fit in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import polars as pl
 from usage_platform import sources
 from usage_platform.core.errors import DamagedStoreError, PastLimitError, StoreError
 from usage_platform.core.hit import FIELDS, with_fields
+from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.limits import Refusal
-from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, ROW
+from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, PARSED, ROW
 from usage_platform.store.manifest import Delivery
 
 PIECE_ROWS = 2_000_000
@@ -32,9 +34,21 @@ class Piece:
 
     def read(self) -> pl.DataFrame:
         """The rows as they were delivered."""
+        return self._read(parsed_copy.without)
+
+    def read_parsed(self) -> pl.DataFrame:
+        """The rows as they become hits soonest: lines of JSON give way to their parsed copy."""
+
+        def choose(rows: pl.LazyFrame) -> pl.LazyFrame:
+            is_needless = PARSED in rows.collect_schema() and not sources.needs_lines(self.reading)
+            return rows.drop(JSON_LINE) if is_needless else rows
+
+        return self._read(choose)
+
+    def _read(self, choose: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
         rows = pl.scan_parquet(self.file, glob=False, hive_partitioning=False)
         try:
-            found = rows.slice(self.offset, self.rows).collect()
+            found = choose(rows).slice(self.offset, self.rows).collect()
             if found.height == self.rows:
                 return found
         except FileNotFoundError:
@@ -68,7 +82,7 @@ class Piece:
 
     def hits(self, key: bytes, rows: pl.DataFrame | None = None) -> pl.DataFrame:
         """The rows as hits. Give `rows` if they are read already."""
-        rows = self.read() if rows is None else rows
+        rows = self.read_parsed() if rows is None else rows
         if self.is_recovered and MALFORMED not in rows:
             return with_fields(rows.drop(ROW), FIELDS)
         try:

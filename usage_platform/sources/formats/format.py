@@ -130,9 +130,8 @@ class Format:
 
     def columns(self, rows: pl.DataFrame, reading: Reading, wanted: Iterable[str] | None = None) -> Columns:
         """The wanted columns of the rows, or else all that the format reads."""
-        return Columns(
-            rows, self.reads if wanted is None else among(wanted), self.json_cells, reading.log_format
-        )
+        is_wanted = self.reads if wanted is None else among(wanted)
+        return Columns(rows, is_wanted, self.json_cells, reading.log_format, self.id_inputs)
 
     def table_in(self, name: str) -> str | None:
         """The last of `tables` that is a word of a delivery's name or of the folder that holds it."""
@@ -142,6 +141,14 @@ class Format:
     @cached_property
     def _named(self) -> tuple[str, ...]:
         return self.inputs(*self.rules)
+
+    @cached_property
+    def id_inputs(self) -> tuple[str, ...]:
+        """The columns that ids are read from."""
+        fields = (name for name in self.rules if name in ("client_id", "hit_id") or name.startswith("ids."))
+        rules = (self.rules[name] for name in fields)
+        names = (name for rule in rules for name in rule.inputs if name not in rule.conditions)
+        return (*names, *(["ids.*"] if self.keeps_all_columns else []))
 
     def inputs(self, *fields: str) -> tuple[str, ...]:
         return tuple(name for field in fields if field in self.rules for name in self.rules[field].inputs)

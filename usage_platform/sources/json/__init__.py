@@ -1,1 +1,1 @@
-"""JSON lines and arrays. A line is archived as it stands, and parsed when it is needed."""
+"""JSON lines and arrays. A line is archived as it stands, in a large delivery beside its parsed values."""

@@ -1,36 +1,147 @@
-"""Cuts a few values out of lines of JSON with DuckDB, which passes over the rest far quicker than polars."""
+"""Cuts the values out of lines that fit a shape, with DuckDB: many times quicker than line by line."""
 
-from collections.abc import Sequence
+import json
 from functools import cache
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from usage_platform.sources.json import objects, pairs
+from usage_platform.sources.json.keys import Keys
+from usage_platform.sources.json.shapes import Shape
+from usage_platform.sources.values.series import first_of, only
+
 if TYPE_CHECKING:
     import duckdb
 
+# Values one below the other, each with its line's place and its dotted name.
+CELLS = pl.Schema({"row": pl.UInt32(), "key": pl.String(), "value": pl.String()})
 
-def cut(lines: pl.Series, paths: Sequence[Sequence[str]]) -> list[pl.Series]:
-    """For each path of keys, the JSON that each line has there."""
-    pointers = ["".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in paths]
-    cells = _select(lines, "json_extract(line, $1)::VARCHAR[]", pointers)
-    return [cells.list.get(place) for place in range(len(paths))]
-
-
-def are_valid(lines: pl.Series) -> pl.Series:
-    return _select(lines, "json_valid(line)")
+_IS_AS_WRITTEN = r'^(?:"[^\\]*"|true|false|-?[0-9]+|-?[0-9]+\.[0-9]*[1-9]|(?:0|-?[1-9][0-9]{0,14})\.0)$'
+_IS_FRACTION = r"^-?[0-9]+[.e]"
+_IS_SMALL_AND_WHOLE = r"^-?[0-9]{1,15}\.0$"
 
 
-def _select(lines: pl.Series, expression: str, *parameters: object) -> pl.Series:
-    import duckdb
+class Cut:
+    """The values of lines of one shape. Those of the `doubtful` rows may be wrong, and must be read again."""
 
+    def __init__(self, lines: pl.Series, shape: Shape, keys: Keys) -> None:
+        self.columns: dict[str, pl.Series] = {}
+        self.cells: list[pl.DataFrame] = []
+        self.doubtful: list[pl.Series] = []
+        self._keys = keys
+        self._every_row = pl.int_range(lines.len(), dtype=pl.UInt32, eager=True)
+        self._add_objects(shape, self._decoded(lines, shape.object_type(), self._every_row), self._every_row)
+
+    def _decoded(self, texts: pl.Series, dtype: object, rows: pl.Series) -> pl.Series:
+        values = _from_json(texts, dtype)
+        if values.null_count() > texts.null_count():
+            self.doubtful.append(rows.filter(values.is_null() & texts.is_not_null()))
+        return values
+
+    def _add(self, shape: Shape, values: pl.Series, rows: pl.Series) -> None:
+        if values.null_count() == values.len():
+            return
+        if shape.type() == "JSON":
+            self._add_json(shape, values, rows)
+        elif shape.pairs:
+            self._add_pairs(shape, values, rows)
+        elif shape.fields is not None:
+            self._add_objects(shape, values, rows)
+        else:
+            self._keep(shape.name, values, rows)
+
+    def _add_json(self, shape: Shape, cells: pl.Series, rows: pl.Series) -> None:
+        if shape.fields is not None:
+            is_object = cells.str.starts_with("{")
+            self._add_objects(shape, self._decoded(only(cells, is_object), shape.object_type(), rows), rows)
+            cells = only(cells, ~is_object)
+        if shape.pairs:
+            is_list = cells.str.starts_with("[")
+            self._add_pairs(shape, self._decoded(only(cells, is_list), shape.pairs_type(), rows), rows)
+            cells = only(cells, ~is_list)
+        if self._keys.is_id(shape.name):
+            self.doubtful.append(rows.filter(_may_lack_digits(cells)))
+        self._keep(shape.name, _texts(cells), rows)
+
+    def _add_objects(self, shape: Shape, values: pl.Series, rows: pl.Series) -> None:
+        nested = {
+            key: each for key, each in (shape.fields or {}).items() if each.is_nested and key.isprintable()
+        }
+        # `{"a.b": 1}` has the name of `{"a": {"b": 2}}`, and the order in the line says which comes first.
+        taken = tuple(f"{key}." for key in nested)
+        if not shape.is_map:
+            for column in values.struct.unnest():
+                if (each := (shape.fields or {}).get(column.name)) and column.name.startswith(taken):
+                    self.doubtful.append(rows.filter(column.is_not_null()))
+                elif each:
+                    self._add(each, column.alias(""), rows)
+            return
+        found = _exploded(values.map.entries(), rows).drop_nulls("value")
+        for key, each in nested.items():
+            own = found.filter(found["key"] == key)
+            self._add_json(each, own["value"], own["row"])
+            self.doubtful.append(found["row"].filter(found["key"].str.starts_with(f"{key}.")))
+        found = found.filter(~pl.col("key").is_in(list(nested))) if nested else found
+        self._keep_cells(shape.prefix, found, _texts(found["value"]), [found["value"]])
+
+    def _add_pairs(self, shape: Shape, lists: pl.Series, rows: pl.Series) -> None:
+        found = _exploded(lists, rows)
+        self.doubtful.append(found["row"].filter(found["key"].fill_null("") == ""))
+        if shape.pairs == "plain":
+            self._keep_cells(shape.prefix, found, _texts(found["value"]), [found["value"]])
+            return
+        text, whole, *fractions = (found["value"].struct.field(name) for name in pairs.TYPES)
+        values = first_of(*(only(each, each != "") for each in (text, whole, *map(_texts, fractions))))
+        self._keep_cells(shape.prefix, found, values, fractions)
+
+    def _keep(self, name: str, values: pl.Series, rows: pl.Series) -> None:
+        if rows is self._every_row:
+            self.columns[name] = values
+        else:
+            self.cells.append(rows.to_frame("row").with_columns(key=pl.lit(name), value=values))
+
+    def _keep_cells(
+        self, prefix: str, found: pl.DataFrame, values: pl.Series, cells: list[pl.Series]
+    ) -> None:
+        """`cells` are the JSON that the values are from."""
+        keys = found["key"].drop_nulls().unique()
+        if ids := [key for key in keys if self._keys.is_id(prefix + key)]:
+            is_id = found["key"].is_in(ids)
+            self.doubtful += [found["row"].filter(_may_lack_digits(only(each, is_id))) for each in cells]
+        # Unlike joining the texts, this keeps one copy of each name.
+        names = found["key"].replace_strict(keys, prefix + keys, default=None, return_dtype=pl.String)
+        self.cells.append(found.select("row", key=names, value=values))
+
+
+def _exploded(lists: pl.Series, rows: pl.Series) -> pl.DataFrame:
+    found = pl.DataFrame({"row": rows, "pair": lists}).filter(lists.list.len() > 0)
+    return found.explode("pair").unnest("pair")
+
+
+def _may_lack_digits(cells: pl.Series) -> pl.Series:
+    """DuckDB makes a float of a fraction, but an id keeps its digits."""
+    return cells.str.contains(_IS_FRACTION) & ~cells.str.contains(_IS_SMALL_AND_WHOLE)
+
+
+def _texts(cells: pl.Series) -> pl.Series:
+    """As `objects.text` spells cells of JSON."""
+    if cells.null_count() == cells.len():
+        return cells
+    texts = cells.str.strip_suffix(".0").str.strip_chars('"')
+    if (others := cells.filter(~cells.str.contains(_IS_AS_WRITTEN)).unique()).is_empty():
+        return texts
+    return cells.replace_strict(
+        others, pl.Series(map(objects.text_of_json, others), dtype=pl.String), default=texts
+    )
+
+
+def _from_json(texts: pl.Series, dtype: object) -> pl.Series:
+    """Null where a text is no JSON, or repeats a key of a map."""
     with _connection().cursor() as cursor:
-        cursor.register("lines", lines.to_frame("line").to_arrow(compat_level=pl.CompatLevel.newest()))
-        try:
-            found = cursor.sql(f"SELECT {expression} FROM lines", params=parameters).to_arrow_table()
-        except duckdb.InvalidInputException as error:
-            raise pl.exceptions.ComputeError("malformed JSON") from error
-    return pl.DataFrame(found).to_series().alias("")
+        cursor.register("texts", texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest()))
+        found = cursor.sql("SELECT TRY(from_json(text, $1)) FROM texts", params=[json.dumps(dtype)])
+        return pl.DataFrame(found.to_arrow_table()).to_series().alias("")
 
 
 @cache

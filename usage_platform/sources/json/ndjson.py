@@ -1,4 +1,4 @@
-"""JSON objects, one per line. A line is archived as it stands and parsed when it is needed."""
+"""Cuts a file of JSON into lines, each with one object as it stands."""
 
 import json
 import re
@@ -8,9 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from usage_platform.sources import limits, text
-from usage_platform.sources.json import depth as json_depth
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import JSON_LINE, ROW
+from usage_platform.sources.values.series import only
 
 _OBJECT_LINE = re.compile(rb'^\s*\{\s*["}]', re.MULTILINE)
 _DOCUMENT = re.compile(rb"\s*(\[\s*[{\]]|\{\s*\n)")
@@ -52,5 +52,4 @@ def _document(file: Path) -> Iterator[pl.DataFrame]:
 def in_cells(name: str, cells: pl.Series) -> pl.Series:
     """Lines that hold each cell's JSON under `name`; null where a cell holds no object or list."""
     lines = f"{{{json.dumps(name)}:" + cells.str.replace_all(r"[\r\n]", " ") + "}"
-    is_nested = cells.str.contains(r"^\s*[{\[]") & ~json_depth.may_be_deep(lines)
-    return pl.select(pl.when(is_nested).then(lines)).to_series()
+    return only(lines, cells.str.contains(r"^\s*[{\[]"))

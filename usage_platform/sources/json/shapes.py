@@ -1,118 +1,141 @@
-"""Finds every key that some lines of JSON have.
+"""Learns from some lines what their keys hold, and tells by a pattern which other lines hold nothing else."""
 
-Inferring a schema from all lines takes longer than reading them. So it is inferred from a sample,
-and from the few lines that a pattern of the sample's keys does not match.
-"""
-
-import io
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import polars as pl
 
-from usage_platform.sources import limits
-from usage_platform.sources.json import depth as json_depth
-from usage_platform.sources.values.series import DataType
+from usage_platform.sources.json.keys import Keys
+from usage_platform.sources.json.objects import Fraction, whole_characters
+from usage_platform.sources.json.pairs import SET_AT, TYPES, Kind
 
-SAMPLE_LINES = 200
-_MOST_NAMES_IN_PATTERN = 400
-_SCALAR = rf"{json_depth.STRING}|-?[0-9][0-9eE.+-]*|true|false|null"
+# Objects that fill few of many keys are read as maps, whose cost follows the values and not the keys.
+MANY_KEYS, _MOST_KEYS, _KEYS_PER_VALUE = 64, 300, 8
+# A pattern can be nested only so far.
+_DEEPEST = 16
+
+# Only what every parser reads alike: no half of a character, `NaN`, `-0` or number beyond a float.
+_HEX = "[0-9a-fA-F]"
+_CHARACTER = (
+    rf"[0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+)
+_STRING = rf'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u(?:{_CHARACTER}))*"'
+_PLAIN = f"{_STRING}|0|-?[1-9][0-9]*|true|false"
+_SCALAR = rf"{_PLAIN}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+|(?:\.[0-9]+)?[eE][+-]?[0-9][0-9]?)"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Shape:
-    schema: pl.Schema
-    pair_keys: dict[str, list[str]]  # of each list of {key, value}
-    # Every line was seen to have an object, a list or a scalar just where the schema has one.
-    is_exact: bool = False
+    """All that a key was seen to hold. It may always be null."""
+
+    name: str = ""
+    # What the names of the keys within it start with.
+    prefix: str = ""
+    # False within a list that stays text, too: the keys in there need not be known.
+    is_wanted: bool = True
+    has_scalars: bool = False
+    has_fractions: bool = False
+    fields: dict[str, "Shape"] | None = None
+    items: "Shape | None" = None
+    pairs: Kind | None = None
+    is_map: bool = False
+    _objects: int = 0
+    _members: int = 0
+
+    def learn(self, value: object, keys: Keys, depth: int = 0) -> None:
+        """Widens the shape, so that every line that fitted still does."""
+        if depth > _DEEPEST or value is None:
+            return
+        if isinstance(value, dict):
+            self._learn_object(value, keys, depth)
+        elif not isinstance(value, list):
+            self.has_scalars = True
+            self.has_fractions |= isinstance(value, Fraction)
+        elif self.is_wanted and (kind := keys.pairs(self.name)):
+            self.pairs, self.items = kind, _PAIRS[kind]
+        else:
+            self.items = self.items or Shape(is_wanted=False)
+            for item in value:
+                self.items.learn(item, keys, depth + 1)
+
+    def _learn_object(self, found: dict[str, object], keys: Keys, depth: int) -> None:
+        fields = self.fields = self.fields or {}
+        for key, value in found.items():
+            if key not in fields:
+                # DuckDB names no field of a struct by these.
+                self.is_map = (
+                    self.is_map or not key or not key.isprintable() or key.lower() in map(str.lower, fields)
+                )
+                name = self.prefix + key
+                fields[key] = Shape(name, f"{name}.", self.is_wanted and keys.is_wanted(name))
+            fields[key].learn(value, keys, depth + 1)
+        self._objects, self._members = self._objects + 1, self._members + len(found)
+        most = min(max(MANY_KEYS, _KEYS_PER_VALUE * self._members // self._objects), _MOST_KEYS)
+        self.is_map |= len(fields) > most
+
+    def names(self) -> Iterator[str]:
+        """Of the leaves."""
+        for each in (self.fields or {}).values():
+            yield from [whole_characters(each.name)] if each.fields is None else each.names()
+
+    def fits(self, lines: pl.Series) -> pl.Series:
+        """Whether each line is an object of this shape. Only a missing or repeated comma gets past it."""
+        return lines.str.contains(rf"^[ \t]*{self._object_pattern()}[ \t\r]*$", strict=False).fill_null(False)
 
     @property
-    def names(self) -> list[str]:
-        leaves = [leaf for name, dtype in self.schema.items() for leaf in leaf_names(name, dtype)]
-        return leaves + [f"{name}.{key}" for name, keys in self.pair_keys.items() for key in keys]
+    def is_nested(self) -> bool:
+        return self.fields is not None or self.items is not None
 
-    def as_text(self, is_wanted: Callable[[str], bool]) -> dict[str, DataType]:
-        """The wanted part of the schema, with text for every leaf, so that no id becomes a number."""
-        return _as_text(self.schema, is_wanted)
+    def object_type(self) -> object:
+        """The type of its objects, as DuckDB's `from_json` takes it."""
+        if self.is_map:
+            return "MAP(VARCHAR, JSON)"
+        wanted = {key: each.type() for key, each in (self.fields or {}).items() if each.is_wanted}
+        return wanted or {"\t": "BOOLEAN"}  # a struct needs a field
 
-    def misfits(self, lines: pl.Series) -> pl.Series:
-        fields = {name: _pattern(dtype, self.pair_keys.get(name)) for name, dtype in self.schema.items()}
-        return lines.filter(~lines.str.contains(f"^ *{_object(fields)} *$"))
+    def pairs_type(self) -> object:
+        return [self.items and self.items.object_type()]
 
+    def type(self) -> object:
+        """JSON wherever no other type would keep all of the values as they are."""
+        if self.fields is not None:
+            return "JSON" if self.has_scalars or self.items else self.object_type()
+        if self.items is not None:
+            return self.pairs_type() if self.pairs and not self.has_scalars else "JSON"
+        return "JSON" if self.has_fractions else "VARCHAR"
 
-def are_many(lines: pl.Series) -> bool:
-    return lines.len() >= 10 * SAMPLE_LINES
+    def _pattern(self) -> str:
+        choices = ["null"]
+        if self.has_scalars:
+            choices.append(_SCALAR if self.has_fractions else _PLAIN)
+        if self.fields is not None:
+            choices.append(self._object_pattern())
+        if self.items is not None:
+            choices.append(rf"\[(?:[, ]*(?:{self.items._pattern()}))* *\]")
+        return "|".join(choices)
 
-
-def of_all(lines: pl.Series, holds_pairs: Callable[[str], bool]) -> Shape:
-    if not are_many(lines):
-        return _infer(lines, holds_pairs)
-    sample = lines.gather_every(lines.len() // SAMPLE_LINES)
-    shape = _infer(sample, holds_pairs)
-    if len(shape.names) > _MOST_NAMES_IN_PATTERN:
-        return _infer(lines, holds_pairs)
-    if (others := shape.misfits(lines)).is_empty():
-        return replace(shape, is_exact=True)
-    seen = pl.concat([sample, others])
-    shape = _infer(seen, holds_pairs)
-    is_exact = len(shape.names) <= _MOST_NAMES_IN_PATTERN and shape.misfits(seen).is_empty()
-    return replace(shape, is_exact=is_exact)
-
-
-def joined(lines: pl.Series) -> bytes:
-    buffer = io.BytesIO()
-    lines.to_frame().write_csv(buffer, include_header=False, quote_style="never")
-    return buffer.getvalue()
-
-
-def leaf_names(name: str, dtype: DataType) -> list[str]:
-    if isinstance(dtype, pl.Struct):
-        return [leaf for field in dtype.fields for leaf in leaf_names(f"{name}.{field.name}", field.dtype)]
-    return [name]
+    def _object_pattern(self) -> str:
+        takes_any_key = self.is_map or not self.is_wanted
+        keys_by_value: dict[str, list[str]] = {f"null|{_SCALAR}": [_STRING]} if takes_any_key else {}
+        for key, each in (self.fields or {}).items():
+            if key.isprintable() and (each.is_nested or not takes_any_key):
+                keys_by_value.setdefault(each._pattern(), []).extend(_spellings(key))
+        members = "|".join(f"(?:{'|'.join(keys)}) *: *(?:{value})" for value, keys in keys_by_value.items())
+        return rf"\{{(?:[, ]*(?:{members}))* *\}}" if members else r"\{ *\}"
 
 
-def _infer(lines: pl.Series, holds_pairs: Callable[[str], bool]) -> Shape:
-    json_depth.check(lines)  # lines that fit a shape are no deeper than those that it is from
-    if are_many(lines):
-        # Inference takes lines times keys, which is minutes where every line has a key of its own.
-        keys_anywhere = lines.str.extract_all(r'"[^"\\]*" *:').explode().n_unique()
-        limits.check_columns_early(keys_anywhere)
-    schema = pl.scan_ndjson(joined(lines), infer_schema_length=None).collect_schema()
-    lists = [name for name, dtype in schema.items() if isinstance(dtype, pl.List) and holds_pairs(name)]
-    if not lists:
-        return Shape(schema, {})
-    pairs = lines.str.json_decode(pl.Struct(dict.fromkeys(lists, pl.List(pl.Struct({"key": pl.String})))))
-    keys = {name: pairs.struct.field(name).explode().struct.field("key").unique() for name in lists}
-    return Shape(schema, {name: sorted(found.drop_nulls()) for name, found in keys.items()})
+def _spellings(key: str) -> list[str]:
+    written = {json.dumps(key), json.dumps(key, ensure_ascii=False), json.dumps(key).replace("/", r"\/")}
+    return sorted(map(pl.escape_regex, written))
 
 
-def _as_text(
-    fields: Mapping[str, DataType], is_wanted: Callable[[str], bool], prefix: str = ""
-) -> dict[str, DataType]:
-    return {
-        name: pl.Struct(_as_text(dtype.to_schema(), is_wanted, f"{prefix}{name}.") or {"": pl.String})
-        if isinstance(dtype, pl.Struct)
-        else pl.String
-        for name, dtype in fields.items()
-        if is_wanted(prefix + name)
-    }
+def _scalar(has_fractions: bool = False) -> Shape:
+    return Shape(has_scalars=True, has_fractions=has_fractions)
 
 
-def _pattern(dtype: DataType, pair_keys: list[str] | None = None) -> str:
-    """Matches values that add no key to the type. Whether they are valid JSON shows when they are read.
-
-    DuckDB lets a comma before a closing bracket pass, and words such as `inf`. So these must not match.
-    """
-    if isinstance(dtype, pl.List):
-        return rf"null|\[(?:[, ]*(?:{_pattern(dtype.inner, pair_keys)}))* *\]"
-    if not isinstance(dtype, pl.Struct):
-        return _SCALAR
-    fields = {field.name: _pattern(field.dtype) for field in dtype.fields}
-    if pair_keys:
-        fields["key"] = "|".join(f'"{pl.escape_regex(key)}"' for key in pair_keys)
-    return f"null|{_object(fields)}"
-
-
-def _object(fields: dict[str, str]) -> str:
-    members = "|".join(f'"{pl.escape_regex(name)}" *: *(?:{fields[name]})' for name in sorted(fields))
-    return rf"\{{(?:[, ]*(?:{members}))* *\}}"
+_TYPED = {name: _scalar(name.startswith(("float", "double"))) for name in (*TYPES, SET_AT)}
+_PAIRS = {
+    "plain": Shape(fields={"key": _scalar(), "value": _scalar(has_fractions=True)}),
+    "typed": Shape(fields={"key": _scalar(), "value": Shape(fields=_TYPED)}),
+}

@@ -1,0 +1,66 @@
+"""The values of a large delivery's lines, which the archive keeps beside them so that they are parsed once.
+
+The lines are the truth. Whatever reads or rewrites delivered rows leaves the copy out, and lines without one
+are parsed when their day is built.
+"""
+
+import polars as pl
+
+from usage_platform.sources.json.cells import CELLS
+from usage_platform.sources.json.parsing import Parsed
+from usage_platform.sources.reading import PARSED
+from usage_platform.sources.values.series import nulls
+
+LEAST_LINES = 5_000
+# A key has a column if one line in so many fills it. The other values are pairs in the column `PARSED`.
+_RAREST_COLUMN = 100
+_PREFIX = f"{PARSED}."
+
+
+def common_names(sample: Parsed) -> list[str]:
+    return [name for name, each in sample.columns.items() if each.count() * _RAREST_COLUMN >= each.len()]
+
+
+def as_columns(parsed: Parsed, names: list[str]) -> pl.DataFrame:
+    """The same columns for any lines, so that the batches of a delivery can go into one file."""
+    import pyarrow as pa
+
+    height = parsed.faults.len()
+    rare = (
+        values.to_frame("value")
+        .with_row_index("row")
+        .drop_nulls()
+        .select("row", pl.lit(name).alias("key"), "value")
+        for name, values in parsed.columns.items()
+        if name not in names
+    )
+    cells = pl.concat([*rare, parsed.cells])
+    cells = cells if cells["row"].is_sorted() else cells.sort("row", maintain_order=True)
+    starts = cells["row"].search_sorted(pl.int_range(height + 1, dtype=pl.UInt32, eager=True), "left")
+    pairs = cells.drop("row").to_struct().to_arrow(compat_level=pl.CompatLevel.newest())
+    lists = pl.Series(pa.LargeListArray.from_arrays(starts.cast(pl.Int64).to_arrow(), pairs))
+    return pl.DataFrame({PARSED: lists, **{_PREFIX + n: parsed.columns.get(n, nulls(height)) for n in names}})
+
+
+def as_parsed(rows: pl.DataFrame) -> Parsed:
+    """The values of rows that have the copy."""
+    columns = {
+        name.removeprefix(_PREFIX): rows[name].alias("") for name in rows.columns if name.startswith(_PREFIX)
+    }
+    lists = rows.select(PARSED).with_row_index("row").filter(rows[PARSED].list.len() > 0)
+    cells = lists.explode(PARSED).unnest(PARSED).cast(CELLS)
+    return Parsed(columns, cells, set(columns), nulls(rows.height))
+
+
+def column_names(schema: pl.Schema) -> list[str]:
+    """Those of the copy, among the columns of archived rows."""
+    return [name for name in schema if name == PARSED or name.startswith(_PREFIX)] if PARSED in schema else []
+
+
+def unfilled(rows: pl.DataFrame) -> list[str]:
+    """The copy's columns without a value. Their names, which may be ids, stand in none of these lines."""
+    return [name for name in column_names(rows.schema) if not rows[name].count()]
+
+
+def without(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows.drop(column_names(rows.collect_schema()))
