@@ -7,17 +7,33 @@ if TYPE_CHECKING:
     from usage_platform.analysis import bits28
     from usage_platform.analysis.activity import active_users
     from usage_platform.analysis.cohort_retention import retention
+    from usage_platform.analysis.cohort_revenue import revenue
     from usage_platform.analysis.comparison import compare
+    from usage_platform.analysis.conversion_credit import attribution
+    from usage_platform.analysis.page_usage import pages
     from usage_platform.analysis.report import write_report
     from usage_platform.analysis.sql import query
 
-__all__ = ["active_users", "bits28", "compare", "query", "retention", "write_report"]
+__all__ = [
+    "active_users",
+    "attribution",
+    "bits28",
+    "compare",
+    "pages",
+    "query",
+    "retention",
+    "revenue",
+    "write_report",
+]
 
 _HOMES = {
     "active_users": "activity",
+    "attribution": "conversion_credit",
     "compare": "comparison",
+    "pages": "page_usage",
     "query": "sql",
     "retention": "cohort_retention",
+    "revenue": "cohort_revenue",
     "write_report": "report",
 }
 

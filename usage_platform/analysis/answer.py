@@ -9,6 +9,9 @@ import polars as pl
 
 from usage_platform.core.errors import UsageError
 
+# Money is rounded to these: sums of binary fractions end in noise that depends on their order.
+DECIMALS = 6
+
 
 class NothingToMeasureError(UsageError):
     """The question is sound, but the tables hold no answer to it, or none yet."""

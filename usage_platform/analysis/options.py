@@ -10,6 +10,7 @@ from usage_platform.config import Config
 from usage_platform.core.errors import UsageError
 from usage_platform.core.names import dimension_column, unknown
 from usage_platform.sql.conditions import compile_condition
+from usage_platform.tables.people import ORIGINS
 
 MEASURES: dict[str, pl.DataType] = {
     "hits": pl.Int64(),
@@ -19,8 +20,6 @@ MEASURES: dict[str, pl.DataType] = {
     "active_hours_sum": pl.Float64(),
     "revenue": pl.Float64(),
 }
-# What `first_*` tells of a user's first session.
-ORIGINS = ("source", "medium", "campaign", "channel_group")
 Names = str | Sequence[str]
 # A `sample_id`, the first and last of a range, or text such as `0-9`.
 Sample = int | tuple[int, int] | str

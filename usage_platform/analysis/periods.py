@@ -94,6 +94,17 @@ class CohortSize:
         return (pl.col("cohort").dt.offset_by(_STEPS[self.unit].format(1)) - pl.col("cohort")).dt.total_days()
 
 
+def periods_from_zero(unit: Unit, last: int | None, days: int) -> Periods:
+    """Periods 0 to `last`, by default as many as can begin within so many days."""
+    require_choice("unit", unit, get_args(Unit))
+    if last is not None and not 0 <= last <= MAX_PERIOD:
+        raise UsageError(f"the last period must be 0 to {MAX_PERIOD:,}, not {last}.")
+    begun = days // {"day": 1, "week": 7, "month": 28}[unit]
+    return Periods(
+        unit, "exact", {n: (n, n) for n in range((begun if last is None else min(last, begun)) + 1)}
+    )
+
+
 def make_periods(unit: Unit, mode: Mode, count: int, brackets: Brackets | None, skips_week: bool) -> Periods:
     """With `skips_week`, the anchor's own week chose the cohort, so no period may lie in it."""
     require_choice("unit", unit, get_args(Unit))

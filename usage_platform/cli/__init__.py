@@ -9,6 +9,7 @@ import typer
 
 from usage_platform.cli import (
     active_users,
+    answers,
     connect,
     correct,
     demo,
@@ -56,6 +57,9 @@ for command in (
     connect.connect,
     retention.retention,
     active_users.active_users,
+    answers.revenue,
+    answers.attribution,
+    answers.pages,
     report.report,
 ):
     # SQL may begin with a `--` comment, which is no option.

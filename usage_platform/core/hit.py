@@ -5,6 +5,7 @@ convert. Beside `FIELDS`, a hit has any number of text columns `ids.<key>` and `
 """
 
 import hashlib
+import json
 import re
 import unicodedata
 import zlib
@@ -145,6 +146,13 @@ def is_placeholder(value: pl.Expr) -> pl.Expr:
     """
     text = value.str.replace_all(_QUOTES, "").str.to_lowercase()
     return (text.is_in(_PLACEHOLDERS) | text.str.contains(r"^[0\-:.]+$")).fill_null(True)
+
+
+def placeholder_sql(value: str) -> str:
+    """`is_placeholder` in GoogleSQL, for a value without quotes around it."""
+    words = ", ".join(map(json.dumps, _PLACEHOLDERS))
+    text = f"LOWER(TRIM({value}))"
+    return f"({value} IS NULL OR {text} IN ({words}) OR REGEXP_CONTAINS({text}, '^[0:.-]+$'))"
 
 
 def is_usable_client_id(client_id: pl.Expr) -> pl.Expr:

@@ -1,0 +1,125 @@
+"""Pages: how often each is viewed, entered and left, and for how long.
+
+The figures are those of the `page_views` view, but come from the hits a few days at a time.
+"""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Unpack
+
+import polars as pl
+
+from usage_platform.analysis.answer import Answer, NothingToMeasureError
+from usage_platform.analysis.history import BATCH_ROWS, Settings
+from usage_platform.analysis.scope import Scope, Selection, open_scope
+from usage_platform.analysis.users import USER
+from usage_platform.core.days import DAY
+from usage_platform.tables.ordering import detached
+from usage_platform.tables.page_views import HOST, PATH, SCREEN_NAMES
+
+_URL, _SCREEN, _SESSION, _PAGE = "page.url.raw", "#screen", "#session", "#page"
+_DAY, _IS_EXIT = pl.col("submission_date"), pl.col("microseconds").is_null()
+# Users and medians need all of a page's views at once. So the views go to disk, in parts of so many hits.
+_PART_ROWS = 4 * BATCH_ROWS
+
+
+def pages(*, config: Settings = None, **selection: Unpack[Selection]) -> pl.DataFrame:
+    """One row per `path`: its views and users, the sessions that enter and exit there, and its median time.
+
+    Beside the user's columns, `by` and `where` take the pageview's `host` and `path`.
+    """
+    with open_scope(config, selection) as scope:
+        return answer(scope).for_python()
+
+
+def answer(scope: Scope) -> Answer:
+    history = scope.history
+    scope.allow("host", "path")
+    keys = scope.slicing.keys
+    history.require_hits(scope.first, scope.last)
+    hits = sum(
+        history.state.days[day].rows.get("hits", 0) for day in history.between(scope.first, scope.last)
+    )
+    parts = math.ceil(hits / _PART_ROWS) or 1
+    paths = pl.DataFrame(schema={_PAGE: pl.UInt64, "path": pl.String})
+    with TemporaryDirectory(prefix="usage-platform-") as scratch:
+        files: dict[int, list[Path]] = {}
+        seen = 0
+        for number, views in enumerate(_views(scope)):
+            seen += views.height
+            views = scope.select(views, "submission_date")
+            paths = pl.concat([paths, detached(views.select(_PAGE, "path").unique(_PAGE))]).unique(_PAGE)
+            narrow = views.select(_PAGE, *keys, USER, "is_entry", "microseconds", part=pl.col(_PAGE) % parts)
+            for (part,), rows in narrow.partition_by("part", as_dict=True, include_key=False).items():
+                rows.write_ipc(file := Path(scratch) / f"{part}-{number}.arrow")
+                files.setdefault(part, []).append(file)
+        if not files:
+            cause = f"none of the {seen:,} pageviews meets the condition and the sample"
+            lacking = f"no session of any {scope.noun} has a `pageview` from {scope.first} to {scope.last}"
+            raise NothingToMeasureError(f"{cause if seen else lacking}.")
+        counts = pl.concat(_count(part, keys) for part in files.values())
+    frame = counts.join(paths, on=_PAGE).select("path", pl.exclude("path", _PAGE))
+    notes = ["A page's time runs to its session's next pageview, so the last page of a session has none."]
+    return scope.answer(
+        "pages",
+        frame.sort(-pl.col("views"), "path", *keys, nulls_last=True),
+        f"Pages and the {scope.noun} that viewed them",
+        notes=notes,
+    )
+
+
+def _count(files: list[Path], keys: list[str]) -> pl.DataFrame:
+    views = pl.concat(map(pl.read_ipc, files), rechunk=True)
+    counts = views.group_by(_PAGE, *keys).agg(
+        views=pl.len(),
+        users=pl.n_unique(USER),
+        entrances=pl.sum("is_entry"),
+        exits=pl.col("microseconds").null_count(),
+        median_seconds=pl.median("microseconds") / 1e6,
+    )
+    return counts.with_columns(pl.col("views", "users", "entrances", "exits").cast(pl.Int64))
+
+
+def _views(scope: Scope) -> Iterator[pl.DataFrame]:
+    """The range's pageviews, with `is_entry` and the `microseconds` to the next."""
+    history = scope.history
+    screens = list(filter(history.has_field, SCREEN_NAMES))
+    fields = ["tstamp", "sequence", "event", "session.number", _URL, *screens, *scope.users.hit_fields]
+    # A session may begin on the day before, and end on the day after.
+    start = scope.first if scope.first == history.state.expiry.before else scope.first - DAY
+    waiting: list[pl.DataFrame] = []
+    for first, last in history.batches(start, scope.last + DAY):
+        hits = history.hits(first, last, fields, with_repeats=True)
+        hits = hits.filter(pl.col("event") == "pageview", pl.col("session.number").is_not_null())
+        found = scope.users.identify(hits).select(
+            (pl.col("client_id").hash() ^ pl.col("session.number").hash()).alias(_SESSION),
+            *(USER, "submission_date", "tstamp", "sequence", _URL),
+            pl.coalesce(*screens, pl.lit(None, pl.String)).alias(_SCREEN),
+            is_entry=True,
+        )
+        views = _timed(pl.concat([*waiting, _with_paths(found.collect(), scope)]))
+        may_go_on = _IS_EXIT & (last == _DAY)
+        waiting = [views.filter(may_go_on).drop("microseconds")]
+        is_last_batch = last >= min(scope.last + DAY, history.last_day)
+        yield views.filter(~may_go_on | is_last_batch, _DAY.is_between(scope.first, scope.last))
+
+
+def _with_paths(views: pl.DataFrame, scope: Scope) -> pl.DataFrame:
+    """Puts `path`, its hash `_PAGE` and `host` in the place of the address. Reads each address once."""
+    url = pl.col(_URL)
+    views = views.with_columns(address=pl.coalesce(url.hash(), pl.col(_SCREEN).hash(1)))
+    path = pl.coalesce(url.str.extract(PATH).replace("", "/"), _SCREEN)
+    pages = views.select("address", _URL, _SCREEN).unique("address")
+    pages = pages.select("address", path=path, host=url.str.extract(HOST).str.to_lowercase())
+    pages = pages.with_columns(pl.col("path").hash().alias(_PAGE), rank=pl.col("path").rank("dense"))
+    return views.drop(_URL, _SCREEN).join(pages, on="address").drop("address")
+
+
+def _timed(views: pl.DataFrame) -> pl.DataFrame:
+    session, moment = pl.col(_SESSION), pl.col("tstamp").dt.epoch("us")
+    return views.sort(_SESSION, "tstamp", "sequence", "rank", nulls_last=True).with_columns(
+        is_entry=pl.col("is_entry") & session.ne_missing(session.shift()),
+        microseconds=pl.when(session == session.shift(-1)).then(moment.shift(-1) - moment),
+    )
