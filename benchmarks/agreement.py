@@ -1,11 +1,12 @@
 """Checks that the product and the timing peer computed the same tables.
 
-    python -m benchmarks.agreement PEER_OUT WAREHOUSE
+    python -m benchmarks.agreement PEER_OUT WAREHOUSE [FORMAT]
 
 Left out is what the peer decides by chance: values chosen among ties, and the last bits of its sums.
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
@@ -39,11 +40,12 @@ _COMPARED = {
 }
 
 
-def differences(peer_out: Path, warehouse: Path) -> list[str]:
+def differences(peer_out: Path, warehouse: Path, form: str = "parquet") -> list[str]:
     """One line for each table and day that differs. Holds one day in memory at a time."""
     found = []
     with duckdb.connect(config={"memory_limit": "3GB", "preserve_insertion_order": False}) as db:
         db.execute("SET TimeZone = 'UTC'")
+        in_our_names = _renaming(db, warehouse) if form == "log" else lambda rows: rows
         for table, (columns, wanted) in _COMPARED.items():
             theirs = {file.stem: [str(file)] for file in (peer_out / table).glob("*.parquet")}
             ours = {day.name: list(map(str, day.glob("*.parquet"))) for day in (warehouse / table).glob("*")}
@@ -51,15 +53,34 @@ def differences(peer_out: Path, warehouse: Path) -> list[str]:
                 found.append(f"{table}: the peer has {len(theirs)} days, the product {len(ours)}, or others")
             for day in sorted(theirs.keys() & ours.keys()):
                 sides = [db.read_parquet(side[day]).filter(wanted).select(columns) for side in (theirs, ours)]
-                found += _compare(f"{table} {day}", *sides)
+                found += _compare(f"{table} {day}", in_our_names(sides[0]), sides[1])
 
         log = db.read_parquet([str(file) for file in warehouse.glob("profiles/*/*.parquet")])
-        found += _compare(
-            "client_profiles",
-            db.read_parquet(str(peer_out / "client_profiles.parquet")).select("client_id, profile_id"),
+        profiles = [
+            in_our_names(db.read_parquet(str(peer_out / "client_profiles.parquet"))),
             log.aggregate("client_id, arg_max(profile_id, submission_date) AS profile_id"),
+        ]
+        # Ids decide which client names a profile, so with other ids only its members can agree.
+        profile = "min(client_id) OVER (PARTITION BY profile_id)" if form == "log" else "profile_id"
+        found += _compare(
+            "client_profiles", *(each.select(f"client_id, {profile} AS id") for each in profiles)
         )
     return found
+
+
+def _renaming(db: duckdb.DuckDBPyConnection, warehouse: Path) -> Callable:
+    """A log's client is a hash of its address and agent, for which the product has a secret key."""
+    files = [str(file) for table in ("hits", "trash") for file in warehouse.glob(f"{table}/*/*.parquet")]
+    names = "md5(ip_address.raw || ' ' || user_agent.raw) AS theirs, client_id AS ours"
+    db.read_parquet(files, union_by_name=True).select(names).distinct().create("names")
+
+    def renamed(rows: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+        if "client_id" not in rows.columns:
+            return rows
+        named = rows.join(db.table("names"), "client_id = theirs", "left")
+        return named.select(", ".join(rows.columns).replace("client_id", "ours AS client_id"))
+
+    return renamed
 
 
 def _compare(place: str, theirs: duckdb.DuckDBPyRelation, ours: duckdb.DuckDBPyRelation) -> list[str]:
@@ -83,4 +104,4 @@ def _first(rows: duckdb.DuckDBPyRelation) -> object:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(differences(Path(sys.argv[1]), Path(sys.argv[2]))) or None)
+    sys.exit("\n".join(differences(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])) or None)

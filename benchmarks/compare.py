@@ -1,6 +1,6 @@
 """Times whole commands of the product, and of the DuckDB peer, in turn. Prints a Markdown table.
 
-python -m benchmarks.compare [CASE...] [--folder .bench] [--scale 0.01]
+python -m benchmarks.compare [CASE...] [--folder .bench] [--scale 0.01] [--days 4]
 
 Generated hits are kept in the folder for the next time; all cases need about 20 GB there.
 """
@@ -13,20 +13,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
-from benchmarks import corrections
-from benchmarks.projects import FIRST_DAY, HERE, REPEATS, Bench, Row, deliver, run
+from benchmarks import corrections, formats
+from benchmarks.projects import FIRST_DAY, HERE, REPEATS, Bench, Row, deliver, peer, require_agreement, run
 from benchmarks.small_files import small_files
 from benchmarks.timing import PRODUCT, Timing, median, timed
-
-
-def peer(project: Path) -> Timing:
-    return timed(sys.executable, HERE / "peer.py", project / "inbox", project / "peer")
-
-
-def require_agreement(project: Path) -> None:
-    timed(
-        sys.executable, "-m", "benchmarks.agreement", project / "peer", project / "warehouse", cwd=HERE.parent
-    )
 
 
 def day_by_day(projects: dict[Path, list[Path]], *commands) -> list[Timing]:
@@ -42,15 +32,15 @@ def day_by_day(projects: dict[Path, list[Path]], *commands) -> list[Timing]:
 
 def month(bench: Bench, shape: str) -> Iterator[Row]:
     files = bench.hits(30 + REPEATS, 1_000_000, shape)
-    project = bench.project(shape, files[:30])
+    project = bench.project(shape, files[: bench.days])
     theirs, ours = peer(project), run(project)
     yield (
-        f"30 days of 1M `{shape}` hits",
+        f"{bench.days} days of 1M `{shape}` hits",
         ours,
         f"peer: {theirs}",
         f"{theirs.seconds / ours.seconds:.2f}x its speed",
     )
-    theirs, ours = day_by_day({project: files[30:]}, peer, run)
+    theirs, ours = day_by_day({project: files[bench.days :]}, peer, run)
     yield (
         f"one more `{shape}` day",
         ours,
@@ -141,6 +131,7 @@ def backfill(bench: Bench) -> Iterator[Row]:
 CASES = {
     "web": lambda bench: month(bench, "web"),
     "app": lambda bench: month(bench, "app"),
+    **formats.CASES,
     "year": year,
     "history": history,
     "big": big_days,
@@ -159,10 +150,13 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--folder", type=Path, default=Path(".bench"))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the hits per day, for a trial")
+    parser.add_argument(
+        "--days", type=int, default=30, help="shortens the months of `web`, `app` and the formats"
+    )
     args = parser.parse_args()
     if unknown := set(args.cases) - CASES.keys():
         parser.error(f"no case {', '.join(unknown)}; there are {', '.join(CASES)}")
-    bench = Bench(args.folder, args.scale)
+    bench = Bench(args.folder, args.scale, args.days)
     print("| Work | usage-platform | Against | Ratio |\n|---|---|---|---|")
     for case in args.cases or CASES:
         for row in CASES[case](bench):

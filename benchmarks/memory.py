@@ -13,12 +13,11 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-import polars as pl
 import psutil
-import yaml
 
+from benchmarks.exports import EXPORTS
+from benchmarks.formats import deliver_as, project_for
 from benchmarks.projects import REPEATS, Bench, run
-from benchmarks.readers import CASES
 
 MOST_GB, MOST_GROWTH, COMPARED_DAY = 3, 1.2, 10
 
@@ -34,12 +33,8 @@ def watch(project: Path, peaks: dict[int, float], done: threading.Event) -> None
 
 
 def measure(bench: Bench, name: str, days: int) -> bool:
-    form, write, _ = CASES[name]
-    project = bench.project("memory", [])
-    settings = yaml.safe_load((project / "usage.yaml").read_text()) | {"source": {"format": form}}
-    (project / "usage.yaml").write_text(yaml.safe_dump(settings))
-    for file in bench.hits(30 + REPEATS, 1_000_000)[:days]:
-        write(pl.read_parquet(file), project / "inbox" / file.stem)
+    project = project_for(bench, name)
+    deliver_as(project, name, bench.hits(30 + REPEATS, 1_000_000)[:days])
     peaks, done = defaultdict(float), threading.Event()
     watcher = threading.Thread(target=watch, args=(project, peaks, done), daemon=True)
     watcher.start()
@@ -57,14 +52,14 @@ def measure(bench: Bench, name: str, days: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("formats", nargs="*", metavar="FORMAT", help=f"any of: {', '.join(CASES)}")
+    parser.add_argument("formats", nargs="*", metavar="FORMAT", help=f"any of: {', '.join(EXPORTS)}")
     parser.add_argument("--days", type=int, default=30)
     parser.add_argument("--folder", type=Path, default=Path(".bench"))
     parser.add_argument("--scale", type=float, default=1, help="multiplies the hits per day, for a trial")
     args = parser.parse_args()
     bench = Bench(args.folder, args.scale)
     print("| Format | Days | Whole run | Tenth day | Last day | Ratio |\n|---|--:|---|--:|--:|--:|")
-    results = [measure(bench, name, args.days) for name in args.formats or ("native NDJSON", "native CSV")]
+    results = [measure(bench, name, args.days) for name in args.formats or ("ndjson", "csv")]
     sys.exit(not all(results))
 
 

@@ -1,8 +1,9 @@
 """The timing peer: the pipeline's core tables from tuned, incremental DuckDB SQL.
 
-    python peer.py HITS OUT
+    python -m benchmarks.peer HITS OUT [FORMAT]
 
-HITS comes from make_hits.py. Days that OUT already holds are skipped, so a second call after one
+HITS comes from make_hits.py, or in a FORMAT from exports.py.
+Days that OUT already holds are skipped, so a second call after one
 more file has arrived times a daily run. The peer does less than the product: no orchestrator, checks,
 archive or crash safety, no `sample_id`, user agent parsing, channels, session cap or stitching limits.
 It breaks ties in a day's commonest value arbitrarily, and stitches once per call.
@@ -14,6 +15,8 @@ from pathlib import Path
 from string import Template
 
 import duckdb
+
+from benchmarks.peer_readers import READERS
 
 TABLES = ("hits", "trash", "sessions", "clients_daily", "clients_last_seen", "retention")
 SETUP = """
@@ -57,12 +60,28 @@ def stitch(db: duckdb.DuckDBPyConnection, out: Path) -> None:
               FROM user_history LEFT JOIN labels ON node = hash(client_id)) TO '{out}/client_profiles.parquet'""")
 
 
-def main(hits: Path, out: Path) -> None:
+def reading(form: str) -> dict[str, str]:
+    """The parts of peer.sql that depend on the format."""
+    reader = READERS.get(form)
+    copies = reader.copies if reader else "client_id, hit_id"
+    firsts = f"SELECT arg_min(file_row_number, tstamp) FROM raw GROUP BY {copies}"
+    parts = {"is_copy": f"file_row_number NOT IN ({firsts})" if copies else "false"}
+    if reader is None:
+        return parts | {
+            "load": "",
+            "raw": "MATERIALIZED (FROM read_parquet('$input', file_row_number = true))",
+        }
+    # Numbering rows in a query would take one core, and a table's come free.
+    load = f"CREATE TEMP TABLE parsed AS {reader.query};"
+    return parts | {"load": load, "raw": "NOT MATERIALIZED (SELECT *, rowid AS file_row_number FROM parsed)"}
+
+
+def main(hits: Path, out: Path, form: str = "parquet") -> None:
     for table in TABLES:
         (out / table).mkdir(parents=True, exist_ok=True)
-    files = {date.fromisoformat(path.stem[-10:]): path for path in sorted(hits.glob("hits-*.parquet"))}
+    files = {date.fromisoformat(path.stem[-10:]): path for path in sorted(hits.glob(f"hits-*.{form}"))}
     first_day = min(files)
-    sql = Template(Path(__file__).with_name("peer.sql").read_text())
+    sql = Template(Template(Path(__file__).with_name("peer.sql").read_text()).safe_substitute(reading(form)))
     db = duckdb.connect(out / "state.duckdb")
     db.execute(SETUP)
     db.execute(f"COPY ({NO_CLIENTS}) TO '{out}/clients_last_seen/{first_day - timedelta(1)}.parquet'")
@@ -86,4 +105,4 @@ def main(hits: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), *sys.argv[3:])

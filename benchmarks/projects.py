@@ -15,8 +15,8 @@ Row = tuple[str, object, object, str]
 
 
 class Bench:
-    def __init__(self, folder: Path, scale: float) -> None:
-        self.folder, self.scale = folder.resolve(), scale
+    def __init__(self, folder: Path, scale: float, days: int = 30) -> None:
+        self.folder, self.scale, self.days = folder.resolve(), scale, days
 
     def hits(self, days: int, per_day: int, shape: str = "web", seed: int = 1) -> list[Path]:
         per_day = max(round(per_day * self.scale), 200)
@@ -39,6 +39,17 @@ class Bench:
 def deliver(project: Path, files: list[Path]) -> None:
     for file in files:
         os.link(file, project / "inbox" / file.name)
+
+
+def peer(project: Path, form: str = "parquet") -> Timing:
+    return timed(
+        sys.executable, "-m", "benchmarks.peer", project / "inbox", project / "peer", form, cwd=HERE.parent
+    )
+
+
+def require_agreement(project: Path, form: str = "parquet") -> None:
+    folders = project / "peer", project / "warehouse"
+    timed(sys.executable, "-m", "benchmarks.agreement", *folders, form, cwd=HERE.parent)
 
 
 def run(project: Path) -> Timing:

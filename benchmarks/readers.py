@@ -1,213 +1,84 @@
-"""Times each reader beside DuckDB copying the same file to Parquet, and prints a Markdown table.
+"""Times each reader by itself, from a file to the day's raw hits, and prints a Markdown table.
 
-python benchmarks/readers.py                  # every format, small and large
-python benchmarks/readers.py --gigabytes 10   # peak memory of one large file of many days
+python -m benchmarks.readers [FORMAT...]          # CPU seconds for a million hits
+python -m benchmarks.readers csv --gigabytes 10   # peak memory of one large file of many days
 """
 
 import argparse
-import resource
 import shutil
-import subprocess
 import sys
 import time
-from collections.abc import Callable
+from datetime import date
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import duckdb
 import polars as pl
 
+from benchmarks.exports import EXPORTS
+from benchmarks.peer_readers import READERS
+from benchmarks.projects import HERE, Bench
+from benchmarks.timing import timed
 from usage_platform.config.source import Source
-from usage_platform.core.hit import flatten
-from usage_platform.sources import split_file, to_hits
-from usage_platform.sources.formats.snowplow import TSV_COLUMNS
+from usage_platform.pipeline.raw import read_day
+from usage_platform.sources import Split, split_file
+from usage_platform.store.pieces import Piece
 
-DAYS = 5
-URL, REFERRER, AGENT, ADDRESS = "page.url.raw", "page.referrer.raw", "user_agent.raw", "ip_address.raw"
-
-
-def make_hits(rows: int, scratch: Path) -> pl.DataFrame:
-    script, folder = Path(__file__).with_name("make_hits.py"), scratch / f"hits-{rows}"
-    options = ["--days", str(DAYS), "--hits-per-day", str(rows // DAYS)]
-    subprocess.run([sys.executable, script, folder, *options], check=True)
-    return pl.read_parquet(folder / "*.parquet")
+MIXED_DAYS = 60
 
 
-def snowplow(hits: pl.DataFrame) -> pl.DataFrame:
-    time = pl.col("tstamp").dt.to_string("%Y-%m-%d %H:%M:%S%.3f")
-    event = pl.col("event").replace(
-        {"pageview": "page_view", "scroll": "page_ping", "purchase": "transaction"}
-    )
-    web_page = (
-        '{"data":[{"schema":"iglu:com.snowplowanalytics.snowplow/web_page/jsonschema/1-0-0","data":{"id":"'
-    )
-    filled = {
-        **dict.fromkeys(("etl_tstamp", "collector_tstamp", "dvce_created_tstamp", "derived_tstamp"), time),
-        **{
-            "app_id": "site_id",
-            "event": event,
-            "event_name": event,
-            "event_id": "hit_id",
-            "user_id": "ids.email",
-        },
-        **{
-            "user_ipaddress": ADDRESS,
-            "domain_userid": "client_id",
-            "geo_country": "country",
-            "useragent": AGENT,
-        },
-        **{"page_url": URL, "page_referrer": REFERRER, "tr_total": "revenue"},
-        "contexts": web_page + pl.col("hit_id") + '"}}]}',
-    }
-    return flatten(hits).select(**{name: filled.get(name, pl.lit(None, pl.String)) for name in TSV_COLUMNS})
+def take_in(name: str, file: Path) -> Split:
+    source = Source(format=EXPORTS[name].format, columns=EXPORTS[name].columns)
+    return split_file(file, source, "UTC", file.with_name("parts"), name=name)
 
 
-def ga4(hits: pl.DataFrame) -> pl.DataFrame:
-    def param(key: str, text: str | None = None, number: pl.Expr | None = None) -> pl.Expr:
-        value = pl.struct(
-            string_value=pl.col(text) if text else pl.lit(None, pl.String),
-            int_value=pl.lit(None, pl.Int64) if number is None else number.cast(pl.Int64),
-        )
-        return pl.struct(key=pl.lit(key), value=value)
-
-    return flatten(hits).select(
-        event_timestamp=pl.col("tstamp").dt.epoch("us"),
-        event_name=pl.col("event").replace("pageview", "page_view"),
-        event_params=pl.concat_list(
-            param("page_location", URL),
-            param("page_referrer", REFERRER),
-            param("engagement_time_msec", number=pl.col("active_seconds") * 1000),
-            param("ga_session_id", number=pl.col("tstamp").dt.epoch("s") // 1800),
-        ),
-        user_pseudo_id="client_id",
-        user_id="ids.email",
-        device=pl.struct(operating_system="user_agent.os"),
-        geo=pl.struct("country"),
-        ecommerce=pl.struct(purchase_revenue_in_usd="revenue"),
-    )
+def time_reader(name: str, hits: pl.DataFrame, scratch: Path) -> None:
+    EXPORTS[name].write(hits, file := scratch / "delivery")
+    start = time.process_time()
+    split = take_in(name, file)
+    archived, day = time.process_time(), min(split.rows)
+    part = scratch / "parts" / f"{day}.parquet"
+    piece = Piece(name, name, name, str(part), split.reading, 0, split.rows[day], False)
+    read_day([piece], date.fromisoformat(day), b"")
+    seconds, millions = (archived - start, time.process_time() - archived), hits.height / 1e6
+    sizes = (f"{each.stat().st_size / 1e6 / millions:,.0f}" for each in (file, part))
+    print("|", " | ".join([name, *(f"{each / millions:.1f}" for each in seconds), *sizes]), "|", flush=True)
+    shutil.rmtree(part.parent)
 
 
-def segment(hits: pl.DataFrame) -> pl.DataFrame:
-    return flatten(hits).select(
-        type=pl.col("event").replace_strict({"pageview": "page"}, default="track"),
-        event="event",
-        messageId="hit_id",
-        anonymousId="client_id",
-        userId="ids.email",
-        timestamp=pl.col("tstamp").dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ"),
-        context=pl.struct(ip=ADDRESS, userAgent=AGENT, page=pl.struct(url=URL, referrer=REFERRER)),
-        properties=pl.struct("revenue"),
-    )
-
-
-def access_log(hits: pl.DataFrame) -> pl.DataFrame:
-    time = pl.col("tstamp").dt.to_string("%d/%b/%Y:%H:%M:%S %z")
-    path = pl.col(URL).str.strip_prefix("https://shop.example.com")
-    line = '{} - - [{}] "GET {} HTTP/1.1" 200 5120 "{}" "{}"'
-    return flatten(hits).select(pl.format(line, ADDRESS, time, path, pl.col(REFERRER).fill_null("-"), AGENT))
-
-
-def write_bare(rows: pl.DataFrame, file: Path) -> None:
-    rows.write_csv(file, separator="\t", include_header=False, quote_style="never")
-
-
-# Name -> source.format, how to write the file, and how DuckDB reads it.
-CASES: dict[str, tuple[str, Callable[[pl.DataFrame, Path], object], str]] = {
-    "native Parquet": ("native", pl.DataFrame.write_parquet, "read_parquet($file)"),
-    "native CSV": ("native", lambda hits, file: flatten(hits).write_csv(file), "read_csv($file)"),
-    "native NDJSON": ("native", pl.DataFrame.write_ndjson, "read_json($file)"),
-    "Snowplow CSV": ("snowplow", lambda hits, file: snowplow(hits).write_csv(file), "read_csv($file)"),
-    "Snowplow TSV": (
-        "snowplow",
-        lambda hits, file: write_bare(snowplow(hits), file),
-        "read_csv($file, delim = '\t', quote = '', header = false)",
-    ),
-    "GA4 NDJSON": ("ga4", lambda hits, file: ga4(hits).write_ndjson(file), "read_json($file)"),
-    "GA4 Parquet": ("ga4", lambda hits, file: ga4(hits).write_parquet(file), "read_parquet($file)"),
-    "Segment NDJSON": ("segment", lambda hits, file: segment(hits).write_ndjson(file), "read_json($file)"),
-    "access log": (
-        "access_log",
-        lambda hits, file: write_bare(access_log(hits), file),
-        "read_csv($file, delim = ' ', header = false)",
-    ),
-}
-
-
-def time_case(name: str, hits: pl.DataFrame, scratch: Path, rounds: int, clock: Callable[[], float]) -> float:
-    """Prints one row of the table, from the best of some rounds, and returns its ratio."""
-    form, write, reader = CASES[name]
-    file, parts = scratch / "delivery", scratch / "parts"
-    write(hits, file)
-    copy = f"COPY (FROM {reader}) TO $copy (FORMAT parquet)"
-    timings = []
-    for _ in range(rounds):
-        shutil.rmtree(parts, ignore_errors=True)
-        start = clock()
-        duckdb.execute(copy, {"file": str(file), "copy": str(scratch / "copy.parquet")})
-        copied = clock()
-        split = split_file(file, Source(format=form), "UTC", parts, name=name)
-        archived = clock()
-        mapped = sum(
-            to_hits(pl.read_parquet(part), split.reading, b"")["tstamp"].count() for part in parts.iterdir()
-        )
-        timings.append((copied - start, archived - copied, clock() - archived))
-        if mapped != hits.height:
-            sys.exit(f"{name}: {mapped:,} hits from {hits.height:,} rows")
-    peer, ours, mapping = map(min, zip(*timings, strict=True))
-    speeds = " | ".join(f"{hits.height / seconds:,.0f}" for seconds in (ours, peer))
-    print(
-        f"| {name} | {hits.height:,} | {speeds} | {peer / ours:.2f} | {hits.height / mapping:,.0f} |",
-        flush=True,
-    )
-    return peer / ours
-
-
-def measure_memory(name: str, gigabytes: float, scratch: Path) -> None:
+def measure_memory(name: str, hits: pl.DataFrame, gigabytes: float, scratch: Path) -> None:
     """Takes in a file in which every stretch has rows of 60 days: the hardest order for memory."""
-    _, write, _ = CASES[name]
-    shift = pl.duration(days=pl.int_range(pl.len()) % (60 // DAYS) * DAYS)
-    write(make_hits(200_000, scratch).with_columns(pl.col("tstamp") - shift), scratch / "piece")
+    shift = pl.duration(days=pl.int_range(pl.len()) % MIXED_DAYS)
+    EXPORTS[name].write(hits.with_columns(pl.col("tstamp") - shift), scratch / "piece")
     piece = (scratch / "piece").read_bytes()
     with (scratch / "large").open("wb") as large:
         large.write(piece)
-        piece = piece.partition(b"\n")[2] if "CSV" in name else piece
+        piece = piece.partition(b"\n")[2] if name == "csv" else piece
         while large.tell() < gigabytes * 1e9:
             large.write(piece)
-    start = time.perf_counter()
-    subprocess.run([sys.executable, __file__, "--only", name, "--take-in", scratch / "large"], check=True)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"{gigabytes:g} GB of {name}: {time.perf_counter() - start:.0f} s, at most {peak / 1e9:.2f} GB")
+    timing = timed(sys.executable, "-m", "benchmarks.readers", name, "--take-in", large.name, cwd=HERE.parent)
+    print(f"{gigabytes:g} GB of {name}: {timing}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 1_000_000])
-    parser.add_argument("--only", choices=CASES, nargs="+", default=list(CASES))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
-    parser.add_argument("--gigabytes", type=float, help="measure memory on the first text format of --only")
+    parser.add_argument("formats", nargs="*", metavar="FORMAT", help=f"any of: {', '.join(EXPORTS)}")
+    parser.add_argument("--rows", type=int, help="by default a million, or 200,000 that a large file repeats")
+    parser.add_argument("--gigabytes", type=float, help="measure memory on a text format instead")
     parser.add_argument("--scratch", type=Path, help="needs twice the file's size")
     parser.add_argument("--take-in", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.take_in:
-        source = Source(format=CASES[args.only[0]][0])
-        split = split_file(args.take_in, source, "UTC", args.take_in.with_name("parts"), name="large")
-        print(f"{sum(split.rows.values()):,} rows in {len(split.rows)} parts")
+        take_in(args.formats[0], args.take_in)
         return
     with TemporaryDirectory(dir=args.scratch) as folder:
+        scratch, rows = Path(folder).resolve(), args.rows or (200_000 if args.gigabytes else 1_000_000)
+        hits = pl.read_parquet(Bench(scratch, 1).hits(1, rows)[0])
         if args.gigabytes:
-            measure_memory(
-                next(name for name in args.only if "Parquet" not in name), args.gigabytes, Path(folder)
-            )
+            measure_memory((args.formats or ["csv"])[0], hits, args.gigabytes, scratch)
             return
-        print("| Format | Rows | Taken in, rows/s | DuckDB, rows/s | Ratio | Archive to hits, rows/s |")
-        print("|---|--:|--:|--:|--:|--:|")
-        clock, ratios = time.process_time if args.cpu else time.perf_counter, []
-        for rows in args.rows:
-            hits = make_hits(rows, Path(folder))
-            ratios += [time_case(name, hits, Path(folder), args.rounds, clock) for name in args.only]
-    if min(ratios) < 0.5:
-        sys.exit("A reader is slower than half of DuckDB.")
+        print("| Format | Intake, s | Archive to hits, s | File, MB | Archive, MB |\n|---|" + "--:|" * 4)
+        for name in args.formats or ("parquet", *READERS):
+            time_reader(name, hits, scratch)
 
 
 if __name__ == "__main__":
