@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         digests,
         explain,
         needed_columns,
-        needs_lines,
+        needless_columns,
         time_columns,
         to_hits,
     )
@@ -26,7 +26,7 @@ __all__ = [
     "explain",
     "find_files",
     "needed_columns",
-    "needs_lines",
+    "needless_columns",
     "split_file",
     "split_parts",
     "time_columns",

@@ -43,7 +43,7 @@ _RECORDS = {
 }
 _Result = TypeVar("_Result")
 _REPEATS = 10
-_NULL_CELLS = pl.Series(["", "\\N", "NULL", "null", "#N/A"]).implode()
+_NULL_CELLS = ["", "\\N", "NULL", "null", "#N/A"]
 
 
 @lru_cache(maxsize=20_000)
@@ -192,11 +192,12 @@ class Columns:
             return as_text(values)
         if values.null_count() == self.height:
             return values
-        cells = values.str.strip_chars()
-        if (cells != values).any():
+        # Cells that stay as they are go on sharing their text with equal ones.
+        if (values.str.strip_chars().str.len_bytes() != values.str.len_bytes()).any():
             # After `, ` the parser takes quotes for part of the value.
-            cells = values.str.replace(r'^ +"(.*)" *$', "${1}").str.strip_chars()
-        return only(cells, ~cells.is_in(_NULL_CELLS))
+            values = values.str.replace(r'^ +"(.*)" *$', "${1}").str.strip_chars()
+        is_short = values.str.len_bytes() <= max(map(len, _NULL_CELLS))
+        return only(values, ~values.is_in(_NULL_CELLS)) if is_short.any() else values
 
     def _add_lines(self, parsed: Parsed) -> None:
         self.names |= parsed.names

@@ -14,7 +14,16 @@ from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS, orders
 from usage_platform.sources.formats.format import Format
 from usage_platform.sources.measures import MEASURES, Measures
-from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, PARSED, RESERVED, ROW, Reading
+from usage_platform.sources.reading import (
+    JSON_LINE,
+    LOG_LINE,
+    MALFORMED,
+    PARSED,
+    RESERVED,
+    ROW,
+    SEPARATOR,
+    Reading,
+)
 from usage_platform.sources.values import agents
 from usage_platform.sources.values.currencies import read_currencies
 from usage_platform.sources.values.series import (
@@ -80,9 +89,14 @@ def digests(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.Series | None:
     return hashes if may_differ is None else only(hashes, ~may_differ)
 
 
-def needs_lines(reading: dict[str, Any]) -> bool:
-    """Whether `digests` needs the lines of JSON, where `to_hits` can do with their parsed copy."""
-    return FORMATS[reading["format"]].has_copies
+def needless_columns(schema: pl.Schema, reading: dict[str, Any]) -> list[str]:
+    """Those of some archived rows' columns that neither `to_hits` nor `digests` looks at."""
+    form = FORMATS[reading["format"]].with_columns(reading["columns"])
+    if form.has_copies:
+        return []
+    if PARSED in schema:
+        return [JSON_LINE]
+    return [name for name in schema if SEPARATOR in schema and name not in RESERVED and not form.reads(name)]
 
 
 def _in_slices(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:

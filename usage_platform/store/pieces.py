@@ -11,7 +11,7 @@ from usage_platform.core.errors import DamagedStoreError, PastLimitError, StoreE
 from usage_platform.core.hit import FIELDS, with_fields
 from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.limits import Refusal
-from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, PARSED, ROW
+from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, ROW
 from usage_platform.store.manifest import Delivery
 
 PIECE_ROWS = 2_000_000
@@ -37,13 +37,10 @@ class Piece:
         return self._read(parsed_copy.without)
 
     def read_parsed(self) -> pl.DataFrame:
-        """The rows as they become hits soonest: lines of JSON give way to their parsed copy."""
-
-        def choose(rows: pl.LazyFrame) -> pl.LazyFrame:
-            is_needless = PARSED in rows.collect_schema() and not sources.needs_lines(self.reading)
-            return rows.drop(JSON_LINE) if is_needless else rows
-
-        return self._read(choose)
+        """Only what it takes to make hits of the rows. Lines of JSON give way to their parsed copy."""
+        return self._read(
+            lambda rows: rows.drop(sources.needless_columns(rows.collect_schema(), self.reading))
+        )
 
     def _read(self, choose: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:
         rows = pl.scan_parquet(self.file, glob=False, hive_partitioning=False)

@@ -33,6 +33,7 @@ _TSV_HEADER = """
 """
 TSV_COLUMNS = tuple(_TSV_HEADER.split())
 _CONTEXTS = ("contexts", "derived_contexts")
+_SCHEMAS: set[str] = set()  # of all entities that a rule reads
 
 
 def is_enriched_tsv(start: bytes) -> bool:
@@ -51,16 +52,24 @@ def _field_of(entity: pl.Series, field: str) -> pl.Series:
     return first_of(*entity.str.extract_groups(value).struct.unnest())
 
 
+def _lists(columns: Columns) -> list[pl.Series]:
+    """The TSV's two lists of entities, where they hold one that is read. Most hold only others."""
+    schemas = "|".join(schema.partition("/")[2] for schema in _SCHEMAS)
+    pattern = f"/(?:{schemas}|{'|'.join(accounts.KINDS)})/"
+    return [only(each, each.str.contains(pattern)) for each in map(columns.text, _CONTEXTS)]
+
+
 def _in_contexts(columns: Columns, schema: str) -> pl.Series:
     """The JSON of the first entity in the TSV's two lists whose vendor and name match the pattern."""
     name = rf'"schema"\s*:\s*"iglu:{schema}/[^"]*"'
     data = r'"data"\s*:\s*\{[^{}]*\}'
-    lists = (only(each, each.str.contains(f"iglu:{schema}/")) for each in map(columns.text, _CONTEXTS))
+    lists = (only(each, each.str.contains(f"iglu:{schema}/")) for each in columns.once(_lists))
     return first_of(*(each.str.extract(rf"{name}\s*,\s*{data}|{data}\s*,\s*{name}", 0) for each in lists))
 
 
 def _entity(schema: str, field: str) -> Rule:
     """A field of a context: in the warehouse's column for its schema, or within the TSV's JSON."""
+    _SCHEMAS.add(schema)
     own_column = f"contexts_{schema}_*"
 
     def compute(columns: Columns, *_: object) -> pl.Series:

@@ -11,8 +11,8 @@ NAMES = ("host", "address", "forwarded", "user", "time", "request", "status", "b
 
 _QUOTED = r'(?:[^"\\]|\\.)*'
 _LINE = (
-    rf'^[^"]*(?:"[^"]*"[^"]*)?? \[[^\[\]]+\] "(?<request>{_QUOTED})" (?<status>[0-9]{{3}}) (?<bytes>[0-9]+|-)'
-    rf'(?: "(?<referrer>{_QUOTED})" "(?<agent>{_QUOTED})"(?: (?<rest>.*))?)?$'
+    rf'^[^"]*(?:"[^"]*"[^"]*)?? \[[^\[\]]+\] "{_QUOTED}" [0-9]{{3}} (?:[0-9]+|-)'
+    rf'(?: "{_QUOTED}" "{_QUOTED}"(?: .*)?)?$'
 )
 # Another layout: the referrer and the agent have changed places, or an address has taken one of them.
 _DISPLACED = (
@@ -45,14 +45,14 @@ _PREAMBLE = r"(?:.*?(?:[a-z\]]:|\|) +)?"
 
 def parse(lines: pl.Series, is_wanted: Callable[[str], bool]) -> tuple[pl.DataFrame, pl.Series]:
     """The parts of each line, and whether it has this layout. Only the time is read from one that has not."""
-    start = lines.str.splitn('] "', 2).struct[0]
+    start, tail = lines.str.splitn('] "', 2).struct.unnest()
     time = start.str.split(" [").list.last()
     heads = _heads(start.str.head(-(time.str.len_chars().cast(pl.Int64) + 2)))
     fits = heads["fits"] & lines.str.contains(_LINE) & ~lines.str.contains(_DISPLACED)
     if list(filter(is_wanted, NAMES)) == ["time"]:
-        # Sorting a log by day needs no more, and groups are slow to capture.
+        # Sorting a log by day needs no more.
         return time.to_frame("time"), fits
-    parts = lines.str.extract_groups(_LINE).struct.unnest().hstack(heads.drop("fits"))
+    parts = _tails(tail).hstack(heads.drop("fits"))
     # nginx's own configuration logs X-Forwarded-For right after the agent. Later fields may be upstreams.
     after = parts["rest"].str.extract_groups(
         rf'(?i)^"?({HOPS})"?(?: |$)|(?:xff|forwarded[_-]for)[=:]"?({HOPS})'
@@ -63,6 +63,26 @@ def parse(lines: pl.Series, is_wanted: Callable[[str], bool]) -> tuple[pl.DataFr
         forwarded=first_of(parts["forwarded"], only(logged, ~is_upstream))
     )
     return parts.select(pl.when(fits).then(pl.all())).with_columns(time=time), fits
+
+
+def _tails(tails: pl.Series) -> pl.DataFrame:
+    """What follows the time in lines that fit. Cutting at quotes is far quicker than a pattern's groups."""
+    has_escapes = tails.str.contains('\\"', literal=True).any()
+    if has_escapes:
+        # No line holds a line break, so one can stand for an escaped quote.
+        tails = tails.str.replace_many(["\\\\", '\\"'], ["\\\\", "\n"])
+    request, answer, referrer, _, agent, rest = tails.str.splitn('"', 6).struct.unnest()
+    parts = pl.DataFrame(
+        {
+            "request": request,
+            "status": answer.str.slice(1, 3),
+            "bytes": answer.str.slice(5).str.strip_suffix(" "),
+            "referrer": referrer,
+            "agent": agent,
+            "rest": only(rest, rest != "").str.slice(1),
+        }
+    )
+    return parts.select(pl.all().str.replace_all("\n", '\\"', literal=True)) if has_escapes else parts
 
 
 def _heads(heads: pl.Series) -> pl.DataFrame:

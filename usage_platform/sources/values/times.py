@@ -65,7 +65,8 @@ def read_times(values: pl.Series, zone: str, day_zone: str, date_order: str | No
             break
         pattern, form, has_zone = layout
         fits = values.str.contains(pattern)
-        read = values.filter(fits).str.to_datetime(form, time_unit="us", strict=False, cache=False)
+        # Times without a fraction repeat.
+        read = values.filter(fits).str.to_datetime(form, time_unit="us", strict=False, cache="f" not in form)
         read = _from_typed(read, "UTC" if has_zone else zone)
         if read.len() == times.len():
             return read
