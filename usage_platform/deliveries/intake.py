@@ -1,8 +1,10 @@
 """Takes new deliveries into the archive."""
 
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import zip_longest
 from pathlib import Path
 
 import polars as pl
@@ -10,6 +12,7 @@ import polars as pl
 from usage_platform import sources
 from usage_platform.core.errors import AccessError, InputError, PastLimitError
 from usage_platform.core.fingerprints import fingerprint
+from usage_platform.core.paths import is_address
 from usage_platform.deliveries import batches, versions
 from usage_platform.deliveries.arrivals import Arrival, FileArrival, PartitionArrival, find_arrivals
 from usage_platform.deliveries.erasure import erase, finish_erasure
@@ -81,6 +84,8 @@ class Intake:
         self.receipt = Receipt()
         self._damaged = {key for key, delivery in state.deliveries.items() if delivery.is_incomplete}
         self._is_restoring = False
+        # By the arguments of `digests`.
+        self._digests_ahead: dict[tuple[Path, int], Future[tuple[str, str]]] = {}
 
     def restore(self, damaged: Collection[str], paths: Sequence[str] = ()) -> None:
         """Reads those of the damaged deliveries again whose files are still there, and takes nothing new."""
@@ -103,9 +108,19 @@ class Intake:
         ]
         taken = take_together(self._store, self._state, small) if len(small) >= batches.LEAST_FILES else {}
         self.receipt.taken |= taken
-        for arrival in arrivals:
-            if arrival.name not in taken:
+        left = [each for each in arrivals if each.name not in taken]
+        with ThreadPoolExecutor(1) as beside:
+            for arrival, following in zip_longest(left, left[1:]):
+                # A digest takes one core, so the next file's is worked out while this one is read.
+                if isinstance(following, FileArrival) and _is_large_and_local(following):
+                    arguments = Path(following.location), self._archived_size(following)
+                    self._digests_ahead[arguments] = beside.submit(digests, *arguments)
                 self._take(arrival)
+
+    def _archived_size(self, arrival: FileArrival) -> int:
+        """The size of the file's latest version in the archive."""
+        latest = versions.latest_version(self._state, arrival.name)
+        return (latest and self._state.deliveries[latest].size) or 0
 
     def _restore_batch(self, key: str, arrivals: Sequence[Arrival]) -> None:
         """Takes a batch's files in anew, if every one of them is there as it was."""
@@ -147,9 +162,10 @@ class Intake:
             file = arrival.local_copy(scratch)
             if self._is_in_batch(arrival, file):
                 return True
-            latest = versions.latest_version(state, arrival.name)
-            old_size = (latest and state.deliveries[latest].size) or 0
-            key, start = (delivery_id(digest, arrival) for digest in digests(file, old_size))
+            latest, old_size = versions.latest_version(state, arrival.name), self._archived_size(arrival)
+            ahead = self._digests_ahead.pop((file, old_size), None)
+            found = ahead.result() if ahead else digests(file, old_size)
+            key, start = (delivery_id(digest, arrival) for digest in found)
             # Not the listing's: a bucket may have been given a new version since, or may unpack the file.
             size = file.stat().st_size
         except FileNotFoundError:
@@ -280,6 +296,10 @@ class Intake:
         if last is None:
             return self._state.deliveries[earlier].first_row or 1
         return last + is_last_row_whole
+
+
+def _is_large_and_local(arrival: FileArrival) -> bool:
+    return arrival.size > batches.SMALL_BYTES and not is_address(arrival.location)
 
 
 def _ends_a_line(file: Path, size: int) -> bool:
