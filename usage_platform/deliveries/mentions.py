@@ -17,12 +17,15 @@ _LEAST_DIGITS, _LEAST_LETTERS, _LEAST_MIXED = 8, 10, 5
 _LONG = 16
 _ESCAPE = r"\\u[0-9A-Fa-f]{4}"
 _WORDS = (rf"(?:[\w.@%+|~-]|{_ESCAPE})+", r"[^\s,;\"'{}\[\]\\<>]+")
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+# Such a cell holds no word but itself.
+_ONE_WORD = rf"^(?:[0-9a-z]{{1,255}}|{_UUID})$"
 # What `Mentions` finds within such a word: a shorter one, a long id, a UUID, and Google's client id.
 _WITHIN_WORDS = (
     r"\w[\w.@+-]*\w",
     rf"[\w-]{{{_LONG},}}",
     rf"[^\W_]{{{_LONG},}}",
-    r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    f"(?i){_UUID}",
     r"[0-9]{5,}\.[0-9]{10}\b",
 )
 _ESCAPE_BEFORE = rf"(?<=%[0-9A-Fa-f]{{2}})|(?<=%25[0-9A-Fa-f]{{2}})|(?<=\\[nrt])|(?<={_ESCAPE})"
@@ -40,15 +43,29 @@ def folded(email: pl.Expr) -> pl.Expr:
     return pl.when(email.str.contains("@", literal=True)).then(email.str.to_lowercase()).otherwise(email)
 
 
-def words_in(rows: pl.DataFrame, *, only_telling: bool) -> Iterator[str]:
-    """Every distinct cell, name and word that could be an id, for when only the ids' hashes are known."""
+def words_in(rows: pl.DataFrame, *, only_telling: bool, hit_ids: pl.Series | None = None) -> Iterator[str]:
+    """Every distinct cell, name and word that could be an id, for when only the ids' hashes are known.
+
+    A row's own `hit_id` is nobody's id, though it may hold one. Those would be most of the words.
+    """
 
     def distinct(*words: pl.Series) -> pl.Series:
         found = pl.concat(words)
         return found.filter(found.str.len_bytes() >= _LEAST_MIXED * only_telling).unique()
 
-    for texts in (pl.Series([repr(rows.schema), *rows.columns]), *_texts(rows, has_numbers=True)):
+    def others(texts: pl.Series) -> pl.Series:
+        if hit_ids is None or not (is_own := texts.eq_missing(hit_ids) & hit_ids.is_not_null()).any():
+            return texts
+        return texts.filter(~(is_own & texts.str.contains(_ONE_WORD)))
+
+    for texts in (
+        pl.Series([repr(rows.schema), *rows.columns]),
+        *map(others, _texts(rows, has_numbers=True)),
+    ):
         cells = texts.drop_nulls().unique()
+        is_one_word = cells.str.contains(_ONE_WORD)
+        yield from distinct(cells.filter(is_one_word)).to_list()
+        cells = cells.filter(~is_one_word)
         mixed = cells.filter(cells.str.contains(r"[^\w@-]")).str.replace_all(r"\\[nrt]", " ")
         words = distinct(cells.filter(cells.str.len_bytes() < 256), *_extracted(mixed, _WORDS))
         encoded = words.filter(words.str.contains(f"%|{_ESCAPE}"))
