@@ -67,18 +67,20 @@ def one_visitor(bench: Bench) -> Iterator[Row]:
     files = bench.hits(30 + REPEATS, 1_000_000)
     project = built(bench, "late", files[:30])
     late, forgotten, resent, daily, changed = [], [], [], [], set()
-    for number in range(REPEATS):
-        # The store's last day is number 29 + `number`.
-        first, second = visitors(files, number, 2)
-        timings = late_hit_and_forget(project, first)
-        late.append(timings[0])
-        forgotten.append(timings[1])
+    # These come first, since a store with forgotten people takes files in more slowly.
+    for file in files[30:]:
+        deliver(project, [file])
+        daily.append(run(project))
+    chosen = visitors(files, len(files) - 30, 2 * REPEATS)
+    for number, hit in enumerate(chosen[:REPEATS]):
         before = table_files(project)
-        send(project, f"again-{number}", second)
+        send(project, f"again-{number}", hit)
         resent.append(run(project))
         changed |= {table for table, _ in table_files(project) - before}
-        deliver(project, [files[30 + number]])
-        daily.append(run(project))
+    for hit in chosen[REPEATS:]:
+        timings = late_hit_and_forget(project, hit)
+        late.append(timings[0])
+        forgotten.append(timings[1])
     yield against("a late hit of a one-day visitor 29 days back, 1M hits a day", late, "a daily run", daily)
     yield against("`forget` of that visitor", forgotten, "a daily run", daily)
     title = f"a re-sent row 29 days back, which rewrites `{'`, `'.join(sorted(changed))}`"

@@ -14,7 +14,8 @@ import time, dagster as dg
 from usage_platform.definitions import build_definitions
 definitions = build_definitions(prefix=None)
 sensor = definitions.resolve_sensor_def("keep_up_to_date")
-with dg.build_sensor_context(dg.DagsterInstance.ephemeral(), definitions=definitions) as context:
+instance = dg.DagsterInstance.ephemeral()
+with dg.build_sensor_context(instance, definitions=definitions, resources=definitions.resources) as context:
     start = time.perf_counter()
     assert not sensor.evaluate_tick(context).run_requests
     open("tick", "w").write(f"{time.perf_counter() - start:.2f} s")
