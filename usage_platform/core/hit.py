@@ -128,7 +128,6 @@ _SPELLINGS = {
     for word in (*_PLACEHOLDER_WORDS, "0", "00000000-0000-0000-0000-000000000000")
     for spelling in (word, word.upper(), word.capitalize())
 } | {"NaN", "[object Object]"}
-_QUOTES = r"""^(?:\s|\\*["'`\u2018\u201c])+|(?:\s|\\*["'`\u2019\u201d])+$"""
 _PLACEHOLDERS = [
     *_PLACEHOLDER_WORDS,
     *sorted(
@@ -137,6 +136,12 @@ _PLACEHOLDERS = [
         for algorithm in ("md5", "sha1", "sha256")
     ),
 ]
+# Anchored, it gives up on a real id within its first few characters.
+_PLACEHOLDER = (
+    r"""^(?:\s|\\*["'`\u2018\u201c])*"""
+    rf"(?i-u:{'|'.join(map(pl.escape_regex, _PLACEHOLDERS))}|[0\-:.]+)"
+    r"""(?:\s|\\*["'`\u2019\u201d])*$"""
+)
 
 
 def is_placeholder(value: pl.Expr) -> pl.Expr:
@@ -144,8 +149,7 @@ def is_placeholder(value: pl.Expr) -> pl.Expr:
 
     Quotes around it do not count: a value that was encoded as JSON twice has them.
     """
-    text = value.str.replace_all(_QUOTES, "").str.to_lowercase()
-    return (text.is_in(_PLACEHOLDERS) | text.str.contains(r"^[0\-:.]+$")).fill_null(True)
+    return value.str.contains(_PLACEHOLDER).fill_null(True)
 
 
 def placeholder_sql(value: str) -> str:

@@ -59,7 +59,8 @@ def combine(frames: Sequence[tuple[str, pl.DataFrame]]) -> pl.DataFrame:
         file = pl.lit(numbers[lineage] * FILE_STRIDE, pl.Int64) + (pl.col(_FILE) if _FILE in frame else 0)
         return frame if is_one_file else frame.with_columns(file.alias(DELIVERY)).drop(_FILE, strict=False)
 
-    raw = pl.concat([pl.DataFrame(schema=_SCHEMA), *starmap(marked, frames)], how="diagonal")
+    # Joined with an empty frame, the constant columns would each take the room of a full one.
+    raw = pl.concat([*starmap(marked, frames)] or [pl.DataFrame(schema=_SCHEMA)], how="diagonal")
     if _DIGEST in raw:
         is_first = pl.struct(_DIGEST, *([] if is_one_file else [DELIVERY])).is_first_distinct()
         raw = mark_copies(raw, raw.select(pl.col(_DIGEST).is_not_null() & ~is_first).to_series()).drop(

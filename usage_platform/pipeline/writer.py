@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import date
 from types import TracebackType
 
 import polars as pl
@@ -11,6 +10,7 @@ from upath import UPath
 
 from usage_platform.pipeline.audit import audit
 from usage_platform.store.files import write_files
+from usage_platform.tables.ordering import detached
 from usage_platform.tables.table import Table
 
 # A pandera pass has a fixed cost, so small days are checked together. All are before any is published.
@@ -23,7 +23,7 @@ class BackgroundWriter:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._pending: dict[str, Future[None]] = {}
-        self._unchecked: dict[Table, dict[date, pl.DataFrame]] = defaultdict(dict)
+        self._unchecked: dict[Table, list[pl.DataFrame]] = defaultdict(list)
 
     def __enter__(self) -> "BackgroundWriter":
         return self
@@ -35,30 +35,29 @@ class BackgroundWriter:
         if error is None:
             for future in self._pending.values():
                 future.result()
-            self._audit()
+            for table in list(self._unchecked):
+                self._audit(table)
 
-    def submit(
-        self, table: Table, day: date, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool
-    ) -> None:
+    def submit(self, table: Table, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool) -> None:
         """Checks a day, and writes it if there are files. One day per table waits at most, for memory."""
         self.wait(table.name)
-        self._pending[table.name] = self._thread.submit(self._stage, table, day, frame, files, is_read_often)
+        self._pending[table.name] = self._thread.submit(self._stage, table, frame, files, is_read_often)
 
     def wait(self, table: str) -> None:
         if table in self._pending:
             self._pending.pop(table).result()
 
-    def _stage(
-        self, table: Table, day: date, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool
-    ) -> None:
-        self._unchecked[table][day] = frame
-        if sum(map(len, self._unchecked[table].values())) >= _AUDIT_ROWS:
-            self._audit()
+    def _stage(self, table: Table, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool) -> None:
+        unchecked = self._unchecked[table]
+        if frame.height + sum(map(len, unchecked)) >= _AUDIT_ROWS:
+            unchecked.append(frame)
+            self._audit(table)
+        else:
+            # Even a day's few rows of `trash` would keep all its hits' text in memory.
+            unchecked.append(frame if table.is_large else detached(frame))
         if files:
             write_files(frame, files, is_read_often=is_read_often)
 
-    def _audit(self) -> None:
-        """Checks every table, since even a day's few rows of `trash` hold all its hits' text in memory."""
-        for table in list(self._unchecked):
-            frames = list(self._unchecked.pop(table).values())
-            audit(table, frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=True))
+    def _audit(self, table: Table) -> None:
+        frames = self._unchecked.pop(table)
+        audit(table, frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=True))

@@ -42,8 +42,9 @@ def attribute(entries: pl.DataFrame, own_domains: Sequence[str]) -> pl.DataFrame
     has_query = pl.col("entry_url").str.contains("=", literal=True)
     is_referred = pl.any_horizontal(pl.col("referrer", "_campaign_fields").is_not_null())
     has_clue = entries.select(is_referred | has_query.fill_null(False)).to_series()
-    piece = pl.col("entry_url").str.splitn("/", 4).struct
-    clues = entries.filter(has_clue).select(
+    clues = entries.filter(has_clue).with_columns(pieces=pl.col("entry_url").str.splitn("/", 4))
+    piece = pl.col("pieces").struct
+    clues = clues.select(
         site=pl.when(piece[1] == "").then(piece[2]).otherwise(piece[0]),
         referrer="referrer",
         query=pl.when(has_query).then("entry_url").str.extract_all(_TAG).list.join("&"),

@@ -26,11 +26,18 @@ class Timeline:
 
 def number_values(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The distinct values of a text column, and each row's position among them. Null is a value."""
-    rows = values.to_frame("value").with_row_index("row")
-    first = rows.select(pl.min("row").over("value")).to_series()
-    is_first = first == rows["row"]
+    # Hashes are grouped in half the time. Only a clash needs the values.
+    first = _first_rows(values.hash())
+    if not values.gather(first).equals(values):
+        first = _first_rows(values)
+    is_first = first == pl.int_range(len(values), dtype=pl.UInt32, eager=True)
     numbers = (is_first.cum_sum() - 1).rechunk().gather(first)
     return detached(values.filter(is_first).to_frame()).to_series(), numbers
+
+
+def _first_rows(values: pl.Series) -> pl.Series:
+    """For each row, the first that has its value."""
+    return values.to_frame("value").with_row_index("row").select(pl.min("row").over("value")).to_series()
 
 
 def detached(frame: Frame) -> Frame:
