@@ -19,7 +19,10 @@ from usage_platform.core.days import DAY
 from usage_platform.tables.ordering import detached
 from usage_platform.tables.page_views import HOST, PATH, SCREEN_NAMES
 
-_URL, _SCREEN, _SESSION, _PAGE = "page.url.raw", "#screen", "#session", "#page"
+_URL = "page.url.raw"
+# A pageview's URL, or else its screen's name.
+_ADDRESS, _IS_URL = "#address", "#is_url"
+_SESSION, _PAGE = "#session", "#page"
 _DAY, _IS_EXIT = pl.col("submission_date"), pl.col("microseconds").is_null()
 # Users and medians need all of a page's views at once. So the views go to disk, in parts of so many hits.
 _PART_ROWS = 4 * BATCH_ROWS
@@ -95,31 +98,45 @@ def _views(scope: Scope) -> Iterator[pl.DataFrame]:
         hits = hits.filter(pl.col("event") == "pageview", pl.col("session.number").is_not_null())
         found = scope.users.identify(hits).select(
             (pl.col("client_id").hash() ^ pl.col("session.number").hash()).alias(_SESSION),
-            *(USER, "submission_date", "tstamp", "sequence", _URL),
-            pl.coalesce(*screens, pl.lit(None, pl.String)).alias(_SCREEN),
+            *(USER, "submission_date", "tstamp", "sequence"),
+            pl.coalesce(_URL, *screens).alias(_ADDRESS),
+            pl.col(_URL).is_not_null().alias(_IS_URL),
             is_entry=True,
         )
-        views = _timed(pl.concat([*waiting, _with_paths(found.collect(), scope)]))
+        views = _timed(pl.concat([*waiting, _with_paths(found.collect(), "host" in scope.slicing.columns)]))
         may_go_on = _IS_EXIT & (last == _DAY)
         waiting = [views.filter(may_go_on).drop("microseconds")]
         is_last_batch = last >= min(scope.last + DAY, history.last_day)
         yield views.filter(~may_go_on | is_last_batch, _DAY.is_between(scope.first, scope.last))
 
 
-def _with_paths(views: pl.DataFrame, scope: Scope) -> pl.DataFrame:
-    """Puts `path`, its hash `_PAGE` and `host` in the place of the address. Reads each address once."""
-    url = pl.col(_URL)
-    views = views.with_columns(address=pl.coalesce(url.hash(), pl.col(_SCREEN).hash(1)))
-    path = pl.coalesce(url.str.extract(PATH).replace("", "/"), _SCREEN)
-    pages = views.select("address", _URL, _SCREEN).unique("address")
-    pages = pages.select("address", path=path, host=url.str.extract(HOST).str.to_lowercase())
-    pages = pages.with_columns(pl.col("path").hash().alias(_PAGE), rank=pl.col("path").rank("dense"))
-    return views.drop(_URL, _SCREEN).join(pages, on="address").drop("address")
+def _with_paths(views: pl.DataFrame, needs_host: bool) -> pl.DataFrame:
+    """Puts `path`, its hash `_PAGE` and perhaps `host` in the place of `_ADDRESS`. Parses each once."""
+    address, is_url = pl.col(_ADDRESS), pl.col(_IS_URL)
+    keyed = views.with_columns(key=address.hash() + is_url)
+    path = pl.when(is_url).then(address.str.extract(PATH).replace("", "/")).otherwise(address)
+    host = pl.when(is_url).then(address.str.extract(HOST).str.to_lowercase())
+    distinct = keyed.select("key", _ADDRESS, _IS_URL).unique("key")
+    found = distinct.select("key", *([host.alias("host")] if needs_host else []), path=path)
+    pages = found.with_columns(pl.col("path").hash().alias(_PAGE))
+    return keyed.drop(_ADDRESS, _IS_URL).join(pages, on="key").drop("key")
 
 
 def _timed(views: pl.DataFrame) -> pl.DataFrame:
     session, moment = pl.col(_SESSION), pl.col("tstamp").dt.epoch("us")
-    return views.sort(_SESSION, "tstamp", "sequence", "rank", nulls_last=True).with_columns(
+    return _in_order(views.rechunk()).with_columns(
         is_entry=pl.col("is_entry") & session.ne_missing(session.shift()),
         microseconds=pl.when(session == session.shift(-1)).then(moment.shift(-1) - moment),
     )
+
+
+def _in_order(views: pl.DataFrame) -> pl.DataFrame:
+    """By session, time, sequence and path. Sorting only the ties by all four is six times as fast."""
+    keys = views.select(_SESSION, "tstamp").with_row_index("row").sort(_SESSION, "tstamp")
+    repeats = pl.all_horizontal(
+        pl.col(name).eq_missing(pl.col(name).shift()) for name in (_SESSION, "tstamp")
+    )
+    places = keys.select((repeats | repeats.shift(-1)).arg_true()).to_series()
+    tied = keys["row"].gather(places)
+    order = views[tied].select(pl.arg_sort_by(_SESSION, "tstamp", "sequence", "path", nulls_last=True))
+    return views[keys["row"].scatter(places, tied.gather(order.to_series()))]

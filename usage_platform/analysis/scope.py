@@ -68,7 +68,7 @@ class Scope:
         if self.slicing.is_plain:
             return rows
         # A user's column may have the name of one of the rows'.
-        users = self.describe(rows.select(USER, day, *self._own_columns), day)
+        users = self.describe(rows.select(USER, day, *self.slicing.columns & set(self._own_columns)), day)
         verdicts = users.with_columns(*self.slicing.keyed, self.slicing.keep.alias("#is_kept"))
         return rows.with_columns(verdicts.select(self.slicing.keys)).filter(verdicts["#is_kept"])
 

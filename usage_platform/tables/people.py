@@ -47,9 +47,13 @@ def _sql(config: Config, columns: StoredColumns) -> str:
     values["account"] = "CAST(NULL AS STRING)"
     if set(_account_fields(config)) & set(columns["hits_all"]):
         named = f"rows_.ids.`{config.accounts.key}`"
-        order = f"rows_.tstamp DESC, rows_.sequence IS NULL DESC, rows_.sequence DESC, {named} DESC"
-        where = f"rows_.system.is_counted IS NOT FALSE AND NOT {placeholder_sql(named)}"
-        parts["account_"] = _top("hits_all", order, f"{named} AS account", where)
+        order, is_counted = "rows_.tstamp DESC", "rows_.session.number IS NOT NULL"
+        # Days of store format 1 have neither of these.
+        if "sequence" in columns["hits_all"]:
+            order += ", rows_.sequence IS NULL DESC, rows_.sequence DESC"
+            is_counted += " OR rows_.system.is_counted"
+        where = f"({is_counted}) AND NOT {placeholder_sql(named)}"
+        parts["account_"] = _top("hits_all", f"{order}, {named} DESC", f"{named} AS account", where)
         values["account"] = "account_.account"
     for number, name in enumerate(dimensions):
         value = f"day_.`{name}`"

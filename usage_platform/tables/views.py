@@ -1,6 +1,7 @@
 """The list of all views, and the definitions of the short ones."""
 
 from usage_platform.config import Config
+from usage_platform.tables import page_views, people
 from usage_platform.tables.view import StoredColumns, View
 
 _LATEST_PROFILES = """FROM {profiles}
@@ -58,5 +59,7 @@ VIEWS = {
             reads=("clients_last_seen",),
             sql=lambda config, columns: _ACTIVE_USERS,
         ),
+        page_views.VIEW,
+        people.VIEW,
     )
 }

@@ -36,6 +36,8 @@ class Dataset:
         self.connection = Connection(config.load.project_id, self.name)
         renamed = {name: getattr(config.load, key) for key, name in TABLE_ID_KEYS.items()}
         self.ids = {name: renamed.get(name) or name for name in (STATE, *self.data_tables, *VIEWS)}
+        # Checked since a table last gained a column. A check costs a request for each table that it reads.
+        self._current_views: set[str] = set()
 
     @property
     def client(self) -> bigquery.Client:
@@ -137,7 +139,8 @@ class Dataset:
         if name == "hits":
             self._add_fields("hits_longterm", table.schema)
         for view in VIEWS.values():
-            if name in (ALIASES.get(source, source) for source in view.reads):
+            is_reader = name in (ALIASES.get(source, source) for source in view.reads)
+            if is_reader and view.name not in self._current_views:
                 self.define_view(view.name)
         return table
 
@@ -154,6 +157,7 @@ class Dataset:
             labels = f"[('{LABEL}', '{name}'), ('{_VIEW_LABEL}', '{version}')]"
             statement = f"CREATE OR REPLACE VIEW `{self.path(name)}` OPTIONS (labels = {labels}) AS\n{sql}"
             retrying(self.connection.run)(statement)
+        self._current_views.add(name)
 
     @contextmanager
     def temporary(self, columns: Dtypes) -> Iterator[bigquery.Table]:
@@ -204,6 +208,7 @@ class Dataset:
         if dtypes_of(wanted).keys() == dtypes_of(table.schema).keys():
             return table
         table.schema = wanted
+        self._current_views.clear()
         return self.client.update_table(table, ["schema"])
 
     def _require_own(self, name: str, labels: dict[str, str]) -> None:
