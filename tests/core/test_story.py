@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 import yaml
 
-from usage_platform.analysis import active_users, query, retention
+from usage_platform.analysis import active_users, attribution, pages, query, retention
+from usage_platform.analysis import revenue as revenue_by_cohort
 from usage_platform.sample import truth
 from usage_platform.sample.exports import write_export
 from usage_platform.sample.story import tell_story
@@ -51,6 +52,19 @@ def test_an_export_gives_the_truth(story, format, project, cli):
     channels = query(f"SELECT channel_group, COUNT(*) FROM sessions WHERE session_date >= {since} GROUP BY 1")
     assert dict(channels.rows()) == truth.channels(story)
 
+    accounts = active_users(start=story.first_day, level="account").select("submission_date", "dau")
+    assert accounts.rows() == truth.daily_accounts(story).rows()
+
+    viewed = dict(pages(start=story.first_day).select("path", "views").rows())
+    planted = truth.pages(story)
+    assert viewed.keys() - {"/thanks"} == planted.keys()
+    # Some apps' trackers report their start as a screen, too.
+    assert all(
+        viewed[path] == views
+        for path, views in planted.items()
+        if "/" in path[0] or format not in ("ga4", "snowplow")
+    )
+
     def revenue():
         return [query(f"SELECT SUM(revenue) FROM {table}").item() for table in ("sessions", "passive_daily")]
 
@@ -66,3 +80,9 @@ def test_an_export_gives_the_truth(story, format, project, cli):
         project.configure(**given)
         assert cli("redo", story.first_day).code == 0
     assert revenue() == dollars(truth.revenue(story))
+
+    for model in ("first", "last"):
+        credited = attribution("revenue > 0 AND NOT is_passive", model=model).rows()
+        assert {row[0]: pytest.approx(row[1:]) for row in credited} == truth.purchases(story, model)
+    first_weeks = revenue_by_cohort(unit="week", periods=0, start=story.first_day)
+    assert first_weeks["revenue"].sum() == pytest.approx(truth.first_week_revenue(story))

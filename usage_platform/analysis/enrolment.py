@@ -1,20 +1,19 @@
 """Reads a list of enrolled users, and finds their clients."""
 
-import re
 from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import polars as pl
 
 from usage_platform.analysis.accounts import Accounts
 from usage_platform.analysis.history import History
+from usage_platform.analysis.side_files import blamed_on, cells_of, read_rows
 from usage_platform.analysis.users import NAME, USER, Users, as_user
 from usage_platform.core.days import DAY, start_of
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import TIMESTAMP, is_usable_client_id, slug
-from usage_platform.sources import columns, containers, limits
+from usage_platform.sources import columns, limits
 from usage_platform.sources.reading import ROW
 from usage_platform.sources.values import times
 
@@ -30,12 +29,8 @@ def enrol(given: Path | str | pl.DataFrame, level: Users) -> tuple[pl.DataFrame,
     """Each user's `anchor_date` and `branch`, the clients of these users, and what to say about them."""
     history = level.history
     name = "the enrolment" if isinstance(given, pl.DataFrame) else str(given)
-    try:
+    with blamed_on(name):
         field, listed = _read(given, history.config.timezone)
-    except limits.Refusal as refusal:
-        # The reader also offers settings of `source`, which do not apply to this file.
-        cause = re.sub(r",? or set source\..*", ".", str(refusal))
-        raise UsageError(f"{name}: {cause}") from None
     ids = listed["id"].unique()
     found = _clients(field, ids, history)
     if found.is_empty():
@@ -109,17 +104,11 @@ def _read(given: Path | str | pl.DataFrame, timezone: str) -> tuple[str, pl.Data
     """The hit field that the ids are values of, and the rows."""
     if isinstance(given, pl.DataFrame):
         rows = given.with_row_index(ROW, offset=1)
-    elif not Path(given).is_file():
-        raise limits.Refusal("there is no such file. Give a CSV, NDJSON or Parquet file.")
     else:
-        with TemporaryDirectory(prefix="usage-platform-") as scratch:
-            file = containers.open_file(Path(given), Path(scratch), "utf-8", _is_header)
-            rows = pl.concat([pl.DataFrame(), *file.batches()], how="diagonal_relaxed")
+        rows = read_rows(Path(given), _is_header)
     if rows.is_empty():
         raise limits.Refusal(f"it has no rows. {_LAYOUT}")
-    cells = columns.Columns(rows)
-    if cells.faults is not None and (faulty := cells.faults.is_not_null().arg_true()).len():
-        raise limits.Refusal(f"row {rows[ROW][faulty[0]]}: {cells.faults[faulty[0]]}. Mend that row.")
+    cells = cells_of(rows)
     column = _id_column(cells.names)
     dates = cells.raw(*_DATES)
     orders, doubtful = times.date_clues(dates)

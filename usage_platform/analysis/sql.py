@@ -90,7 +90,9 @@ class _Tables:
         return to_duckdb(parse_one(sql, read="bigquery"))
 
     def _table(self, name: str) -> str:
-        if name == "rejected":
+        if name in self._store.config.lookups:
+            files = []
+        elif name == "rejected":
             files = self._store.tables.rejected_files()
         else:
             files = [file for day in self._store.tables.files(name).values() for file in day]
@@ -107,6 +109,10 @@ class _Tables:
         return f"SELECT * FROM stored_{name}"
 
     def _scan(self, name: str) -> pl.LazyFrame:
+        if name in self._store.config.lookups:
+            from usage_platform.analysis.side_files import read_lookup
+
+            return read_lookup(name, self._store.config).lazy()
         if name != "raw_hits":
             return self._store.tables.scan(name)
         from usage_platform.pipeline.raw import scan_raw_hits

@@ -28,7 +28,7 @@ class Statement:
 
     @property
     def tables(self) -> list[str]:
-        """The tables and views that it names, by their default names."""
+        """The tables, views and lookups that it names, by their default names."""
         return sorted({node.meta[_OURS] for node in self.tree.find_all(exp.Table) if _OURS in node.meta})
 
     def placed(self, place: Callable[[str], exp.Table]) -> exp.Query:
@@ -82,7 +82,7 @@ def _only_select(sql: str) -> exp.Query:
 
 def _mark_tables(tree: exp.Query, catalog: Catalog) -> None:
     config = catalog.config
-    known = {name: name for name in table_names(catalog)}
+    known = {name: name for name in (*table_names(catalog), *config.lookups)}
     known |= {own.lower(): name for key, name in TABLE_ID_KEYS.items() if (own := getattr(config.load, key))}
     of_with = {id(table) for scope in traverse_scope(tree) for table in scope.tables if _is_cte(table, scope)}
     rows = {table.alias_or_name.lower() for table in tree.find_all(exp.Table)}

@@ -26,6 +26,7 @@ def query(
     from usage_platform.pipeline.plan import make_plan
     from usage_platform.store import open_store
     from usage_platform.tables.catalog import ALIASES
+    from usage_platform.tables.views import VIEWS
 
     settings = load_config(config)
     check_output(output, settings)
@@ -38,8 +39,9 @@ def query(
     state = store.state.read()
     if not state.days:
         say("Nothing is built in this project yet. `usage-platform run` builds the tables.")
-    named = set(check_query(text, store.catalog).tables) & {*store.catalog.expiring, *ALIASES}
-    if named and (lacking := lacking_hits(state.expired_days)):
+    named = set(check_query(text, store.catalog).tables)
+    named |= {table for name in named & VIEWS.keys() for table in VIEWS[name].reads}
+    if named & {*store.catalog.expiring, *ALIASES} and (lacking := lacking_hits(state.expired_days)):
         say(f"Warning: {lacking}")
     for notice in find_notices(store, state, make_plan(store, state), Reach.ANSWERS):
         say(f"Warning: {notice}")

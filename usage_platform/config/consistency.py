@@ -90,6 +90,11 @@ def _check_sources(config: Config, document: Document) -> None:
                 compile_condition(source.passive, hit.FIELDS, open_fields=True, timezone=config.timezone)
         if source.path and source.table:
             raise document.error(("source", index), "it has both `path` and `table`. Keep one of the two.")
+        for name, file in config.lookups.items():
+            if source.path and Path(file).is_relative_to(source.path):
+                raise document.error(
+                    ("lookups", name), f"a run would take it for hits. Move it out of {source.path}."
+                )
         if source.path and Path(source.path).is_relative_to(config.store.path):
             message = "it lies in the store, whose tables would be read as hits. Use another folder."
             raise document.error(("source", index, "path"), message)

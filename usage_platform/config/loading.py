@@ -82,8 +82,9 @@ def _placed(config: Config, directory: Path) -> Config:
     if isinstance(revenue.rates, str):
         revenue = revenue.model_copy(update={"rates": _absolute(revenue.rates, directory)})
     tables = tuple(dict.fromkeys(_absolute(file, directory) for file in config.tables))
+    lookups = {name: _absolute(file, directory) for name, file in config.lookups.items()}
     return config.model_copy(
-        update={"tables": tables, "sources": sources, "store": store, "revenue": revenue}
+        update={"lookups": lookups, "tables": tables, "sources": sources, "store": store, "revenue": revenue}
     )
 
 

@@ -163,6 +163,8 @@ class Config(Section):
     revenue: Revenue = Revenue()
     analysis: Analysis = Analysis()
     accounts: Accounts = Accounts()
+    # By the name that `query` knows each by.
+    lookups: Annotated[dict[kinds.ColumnName, str], kinds.DistinctKeys] = Field(default={})
     engine: Engine = Engine()
     tables: Annotated[tuple[str, ...], OneOrMore] = ()
 

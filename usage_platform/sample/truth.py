@@ -1,5 +1,7 @@
 """The story's true figures, counted from who did what. They use none of the tables' code."""
 
+from datetime import timedelta
+
 import polars as pl
 
 from usage_platform.sample.story import Story
@@ -27,6 +29,12 @@ def people(story: Story) -> int:
 def daily_active(story: Story) -> pl.DataFrame:
     """`day` and `people`."""
     return _actions(story).group_by(_DAY).agg(people=pl.n_unique("person").cast(pl.Int64)).sort("day")
+
+
+def daily_accounts(story: Story) -> pl.DataFrame:
+    """`day` and the `accounts` that had an active person."""
+    actions = _actions(story).with_columns(pl.max("account_id").over("person")).drop_nulls("account_id")
+    return actions.group_by(_DAY).agg(accounts=pl.n_unique("account_id").cast(pl.Int64)).sort("day")
 
 
 def retention(story: Story, weeks: int = 6) -> pl.DataFrame:
@@ -60,6 +68,30 @@ def revenue(story: Story) -> pl.DataFrame:
 def channels(story: Story) -> dict[str, int]:
     """Visits by channel."""
     return dict(_actions(story).group_by("channel").agg(pl.n_unique("visit")).sort("channel").rows())
+
+
+def purchases(story: Story, visit: str) -> dict[str, tuple[int, float]]:
+    """Purchases and their dollars, by the channel of the buyer's `first` or `last` visit so far."""
+    channel = pl.first("channel").over("person") if visit == "first" else pl.col("channel")
+    bought = _actions(story).with_columns(channel).filter(event="purchase", is_repeat=False)
+    dollars = pl.col("amount") * pl.col("currency").replace_strict(RATES)
+    return {row[0]: row[1:] for row in bought.group_by("channel").agg(pl.len(), dollars.sum()).rows()}
+
+
+def first_week_revenue(story: Story) -> float:
+    """The dollars of everyone's first seven days, for the people for whom those are over."""
+    firsts = _actions(story).group_by("person").agg(first=_DAY.min())
+    amounts = (
+        _real(story).join(firsts, on="person").with_columns(age=(_DAY - pl.col("first")).dt.total_days())
+    )
+    counted = amounts.filter(pl.col("age").is_between(0, 6), pl.col("first") <= story.last_day - timedelta(6))
+    return float(counted.select(pl.col("amount") * pl.col("currency").replace_strict(RATES)).sum().item())
+
+
+def pages(story: Story) -> dict[str, int]:
+    """Views by path. A screen is named as its page is, without the slash."""
+    name = pl.when(event="pageview").then("path").when(event="screen").then(pl.col("path").str.slice(1))
+    return dict(_actions(story).select(name).drop_nulls().group_by("path").len().rows())
 
 
 def funnel(story: Story) -> dict[str, int]:

@@ -38,13 +38,19 @@ def table_names(config: Config, tables: Collection[str]) -> set[str]:
     renamed = filter(None, (getattr(config.load, key) for key in TABLE_ID_KEYS))
     # To Dagster, a table's schema check and a table called `<table>_schema` are one output.
     checks = [*(f"{name}_schema" for name in tables), *(name.removesuffix("_schema") for name in tables)]
-    return {name.lower() for name in (*tables, *renamed, *VIEWS, *_STORE_NAMES, *_DAGSTER_NAMES, *checks)}
+    return {
+        name.lower()
+        for name in (*tables, *renamed, *VIEWS, *config.lookups, *_STORE_NAMES, *_DAGSTER_NAMES, *checks)
+    }
 
 
 def check_names(config: Config, declarations: Iterable[Callable[[Config], Table]]) -> None:
     """Raises a ConfigError that points at the setting whose table or column would stand twice."""
     bare = [declare(Config()) for declare in declarations]
     _check_table_ids(config, [table.name for table in bare])
+    others = table_names(config.model_copy(update={"lookups": {}}), [table.name for table in bare])
+    for name in sorted(others & config.lookups.keys()):
+        raise config.error(("lookups", name), f"the name `{name}` is taken. Give this lookup another.")
     # The tables that have dimensions share one set of names.
     shared = [table for table in bare if Config().dimensions.keys() <= table.columns.keys()]
     taken = {*_OTHER_COLUMNS, *(name for table in shared for name in table.columns)}

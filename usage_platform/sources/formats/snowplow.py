@@ -78,6 +78,11 @@ def _entity(schema: str, field: str) -> Rule:
     return Rule((own_column, *_CONTEXTS), compute)
 
 
+def _screen_name(columns: Columns, *_: object) -> pl.Series:
+    is_screen = columns.text("event_name") == "screen_view"
+    return _field_of(only(columns.text(*_SCREEN_VIEW), is_screen), "name")
+
+
 def _account(columns: Columns, *_: object) -> pl.Series:
     """The id in the product's own entity for accounts. Snowplow has none, so any vendor's counts."""
     # One search spares most files a search for each kind.
@@ -104,6 +109,7 @@ _ORDER_ID, _ORDER_CURRENCY, _REFUND_ID, _REFUND_CURRENCY = (
 )
 _IS_VISIBLE = _entity("com.snowplowanalytics.mobile/application_lifecycle", "is_visible")
 _CLICK_IDS = {"google": "gclid", "microsoft": "msclkid", "doubleclick": "dclid", "facebook": "fbclid"}
+_SCREEN_VIEW = ("unstruct_event_com_snowplowanalytics_mobile_screen_view_*", "unstruct_event")
 _EVENT = ("event", "event_name", "se_action")
 
 
@@ -199,6 +205,7 @@ FORMAT = Format(
         "campaign.click_id": Rule(("mkt_network", "mkt_clickid"), _click_id),
         "ids.user_id": column("user_id"),
         "ids.account_id": Rule(_CONTEXTS, _account),
+        "properties.screen_name": Rule((*_SCREEN_VIEW, "event_name"), _screen_name),
         **properties("platform", "page_title", "geo_region", "geo_city", "br_lang", "domain_sessionid"),
         **properties("mkt_source", "mkt_medium", "mkt_campaign", "tr_orderid", "tr_currency"),
         **properties("se_category", "se_label", "se_property", "se_value"),
