@@ -80,7 +80,7 @@ def test_an_enrolment_names_accounts_or_their_people(shop, tmp_path, id):
         (revenue, {}, "too young to measure: month 0 .* ends on 2026-04-01"),
         (revenue, {"unit": "day", "where": "first_source = 'bing'"}, "the cohort is empty"),
         (revenue, {"unit": "day", "periods": -1}, "must be 0 to"),
-        (pages, {"start": "2026-03-03"}, "has a `pageview` from 2026-03-03 to 2026-03-04"),
+        (pages, {"start": "2026-03-03"}, "have no `pageview` from 2026-03-03 to 2026-03-04"),
         (pages, {"where": "path = '/none'"}, "none of the 3 pageviews"),
         (pages, {"start": "2026-04-01"}, "no built day lies on or after 2026-04-01"),
         (pages, {"start": "2026-03-04", "end": "2026-03-03"}, "runs backwards"),
@@ -99,6 +99,19 @@ def test_accounts_need_a_key_that_hits_have(young):
     with pytest.raises(UsageError, match=r"no hit has this field: unknown column `ids\.team`"):
         active_users(config=young.config)
     assert query("SELECT COUNT(*), COUNT(account) FROM people", young.config).row(0) == (2, 0)
+
+
+def test_a_guests_account_is_not_the_owners(tmp_path):
+    project = Project(tmp_path, **SETTINGS)
+    guest = {"ids__user_id": "bob", "ids__team": "acme"}
+    project.run(
+        *(hit("home", day, ids__user_id="ann") for day in (1, 2, 3)),
+        hit("office", 1, **guest),
+        hit("home", 2, "20:00", **guest),
+    )
+    assert active_users(level="account", config=project.config)["dau"].to_list() == [1, 1, 0]
+    accounts = query("SELECT profile_id, account FROM people", project.config)
+    assert dict(accounts.rows()) == {"home": None, "office": "acme"}
 
 
 def test_a_lookup_is_read_as_a_spreadsheet_saves_it(shop):

@@ -55,15 +55,8 @@ def test_an_export_gives_the_truth(story, format, project, cli):
     accounts = active_users(start=story.first_day, level="account").select("submission_date", "dau")
     assert accounts.rows() == truth.daily_accounts(story).rows()
 
-    viewed = dict(pages(start=story.first_day).select("path", "views").rows())
-    planted = truth.pages(story)
-    assert viewed.keys() - {"/thanks"} == planted.keys()
-    # Some apps' trackers report their start as a screen, too.
-    assert all(
-        viewed[path] == views
-        for path, views in planted.items()
-        if "/" in path[0] or format not in ("ga4", "snowplow")
-    )
+    viewed = pages(start=story.first_day).select(pl.col("path").fill_null(""), "views")
+    assert dict(viewed.rows()) == truth.pages(story, opening_is_screen=format in ("ga4", "snowplow"))
 
     def revenue():
         return [query(f"SELECT SUM(revenue) FROM {table}").item() for table in ("sessions", "passive_daily")]

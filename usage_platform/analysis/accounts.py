@@ -2,7 +2,7 @@
 
 A hit is of the account that it names, else of the one that its person named last before it, else first after
 it. Most people name one account only, and their daily rows serve as they are. Only the days of people who
-move between accounts are divided, from their hits.
+move between accounts, and of clients that are lent, are divided, from their hits.
 """
 
 from collections.abc import Collection
@@ -16,17 +16,43 @@ from usage_platform.analysis.users import IS_LINKED, NAME, USER, Users, as_user
 from usage_platform.config import Config, rules
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import is_placeholder
+from usage_platform.tables.client_ids import LOGIN
 from usage_platform.tables.clients_daily import TICK_MS
 from usage_platform.tables.visits import sum_or_null
 
 _PERSON, _SINCE, _MOVED_TO, _IS_DIVIDED = "#person", "#since", "#moved_to", "#is_divided"
+_GUEST, _LOGIN = "#guest", f"ids.{LOGIN}"
 _DAY = pl.col("submission_date")
-_IN_ORDER = ["tstamp", "sequence", NAME]
+
+
+class Senders:
+    """Tells whose a row is. A hit that someone sends while logged in on another's client is that guest's."""
+
+    def __init__(self, people: Users) -> None:
+        self._people, history = people, people.history
+        dtypes = history.store.catalog["id_links"].dtypes
+        columns = {name: dtypes[name] for name in ("client_id", "key", "value", "first_tstamp")}
+        log = history.store.tables.scan_columns("id_links", history.days, columns)
+        logins = people.identify(log.filter(key=LOGIN).drop_nulls("first_tstamp")).collect()
+        earliest = logins.sort("first_tstamp", "value").unique("client_id", keep="first")
+        owners = earliest.select("value", pl.col(USER).alias(_GUEST)).unique().unique("value", keep="none")
+        guests = logins.join(owners, on="value").filter(pl.col(USER) != pl.col(_GUEST))
+        self._guests = guests.select("client_id", pl.col("value").alias(_LOGIN), _GUEST).unique()
+        self.lent_clients = self._guests["client_id"]
+        self.hit_fields = [_LOGIN] if self._guests.height else []
+
+    def identify(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Adds `_PERSON`."""
+        rows = self._people.identify(rows).rename({USER: _PERSON}).drop(IS_LINKED)
+        if self._guests.is_empty() or _LOGIN not in rows.collect_schema():
+            return rows
+        found = rows.join(self._guests.lazy(), on=["client_id", _LOGIN], how="left", maintain_order="left")
+        return found.with_columns(pl.coalesce(_GUEST, _PERSON).alias(_PERSON)).drop(_GUEST)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Accounts(Users):
-    people: Users
+    senders: Senders
     # The hit field that names an account.
     field: str
     # Each account's `NAME` and `USER`.
@@ -42,7 +68,7 @@ class Accounts(Users):
 
     @property
     def hit_fields(self) -> list[str]:
-        return ["tstamp", self.field]
+        return ["tstamp", self.field, *self.senders.hit_fields]
 
     def label(self, rows: pl.LazyFrame, at: str = "tstamp") -> pl.LazyFrame:
         labelled = self._with_first_account(rows)
@@ -61,16 +87,16 @@ class Accounts(Users):
         self, first: date, last: date, columns: Collection[str] = (), table: str = "clients_daily"
     ) -> pl.LazyFrame:
         columns = self._with_order(columns)
-        rows = self._with_first_account(self.history.daily(first, last, columns, table)).drop_nulls(USER)
+        rows = self._with_first_account(self.history.daily(first, last, columns, table))
         first = max(first, self.history.state.expiry.before)
-        if self.moves.is_empty() or not self.history.between(first, last):
-            return rows.drop(_PERSON)
+        may_divide = self.moves.height or len(self.senders.lent_clients)
+        if not (may_divide and self.history.between(first, last)):
+            return rows.drop(_PERSON).drop_nulls(USER)
         parts = self._parts(first, last, columns, table)
         own = set(parts.collect_schema()) & {USER, *columns}
         divided = rows.join(parts, on=["client_id", _DAY], how="left", suffix="#part", maintain_order="left")
-        return divided.with_columns(
-            pl.when(_IS_DIVIDED).then(f"{name}#part").otherwise(name).alias(name) for name in own
-        ).drop(_PERSON, _IS_DIVIDED, "^.*#part$")
+        values = (pl.when(_IS_DIVIDED).then(f"{name}#part").otherwise(name).alias(name) for name in own)
+        return divided.with_columns(values).drop(_PERSON, _IS_DIVIDED, "^.*#part$").drop_nulls(USER)
 
     def first_days(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
         """An account is described by the oldest client of its first day. Only a new one can date it."""
@@ -95,12 +121,12 @@ class Accounts(Users):
         return self.known.lazy().select(NAME)
 
     def _with_first_account(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        people = self.people.identify(rows).rename({USER: _PERSON})
+        people = self.senders.identify(rows)
         found = people.join(self.firsts.lazy(), on=_PERSON, how="left", maintain_order="left")
         return found.with_columns(pl.lit(True).alias(IS_LINKED))
 
     def _parts(self, first: date, last: date, columns: Collection[str], table: str) -> pl.LazyFrame:
-        """For the people who move: those of the columns that count hits, by client, day and account."""
+        """For movers and lent clients: those of the columns that count hits, by client, day and account."""
         config = self.history.config
         sums = {name: value for name, value in _sums(config).items() if name in columns}
         given = {name: sql for name, sql in config.clients.metrics.items() if name in columns}
@@ -108,12 +134,13 @@ class Accounts(Users):
         for metric in metrics.values():
             sums |= {name: term.expr.drop_nulls() for name, term in metric.arguments.items()}
         fields = {*rules.fields_in(sums.values()), *self.hit_fields, "session.number"}
-        is_mover = pl.col(USER).is_in(self.moves[_PERSON].unique().implode())
+        is_mover = pl.col(_PERSON).is_in(self.moves[_PERSON].unique().implode())
+        is_lent = pl.col("client_id").is_in(self.senders.lent_clients.implode())
         parts = []
         for batch in self.history.batches(first, last):
             hits = self.history.hits(*batch, fields, with_repeats=True)
             hits = hits.filter(pl.col("session.number").is_null() == (table == "passive_daily"))
-            theirs = self.label(self.people.identify(hits).filter(is_mover).drop(USER, IS_LINKED))
+            theirs = self.label(self.senders.identify(hits).filter(is_mover | is_lent).drop(_PERSON))
             values = theirs.group_by("client_id", _DAY, USER).agg(**sums)
             reduced = values.with_columns(**{name: metric.result.expr for name, metric in metrics.items()})
             parts.append(reduced.drop(sums.keys() - set(columns)).collect())
@@ -129,13 +156,12 @@ def find_accounts(people: Users) -> Accounts:
             "team, as in `accounts: {key: account_id}`."
         )
     field = f"ids.{history.config.accounts.key}"
-    batches = history.batches(date.min, date.max)
+    batches, senders = history.batches(date.min, date.max), Senders(people)
 
     def namings(batch: tuple[date, date]) -> pl.LazyFrame:
-        hits = history.hits(*batch, ["tstamp", "sequence", field], with_repeats=True).drop_nulls(field)
-        return people.identify(hits).select(
-            pl.col(USER).alias(_PERSON), pl.col(field).alias(NAME), *_IN_ORDER[:2]
-        )
+        hits = history.hits(*batch, ["tstamp", "sequence", field, *senders.hit_fields], with_repeats=True)
+        named = senders.identify(hits.drop_nulls(field))
+        return named.select(_PERSON, pl.col(field).alias(NAME), "tstamp", "sequence")
 
     pairs = pl.DataFrame(schema={_PERSON: pl.UInt64, NAME: pl.String})
     for batch in batches:
@@ -152,12 +178,12 @@ def find_accounts(people: Users) -> Accounts:
     changes = [namings(batches[-1]).clear().collect()]
     for batch in batches if pairs.select(is_mover.any()).item() else ():
         theirs = namings(batch).join(movers, on=[_PERSON, NAME], how="semi")
-        changes.append(theirs.sort(_IN_ORDER, nulls_last=True).filter(is_change).collect())
+        changes.append(theirs.sort("tstamp", "sequence", NAME, nulls_last=True).filter(is_change).collect())
     moves = pl.concat(changes).filter(is_change)
     firsts = pl.concat([pairs.filter(~is_mover), moves.unique(_PERSON, keep="first").select(pairs.columns)])
     return Accounts(
         history,
-        people=people,
+        senders=senders,
         field=field,
         known=pairs.select(pl.col(NAME).unique()).with_columns(as_user(NAME)),
         firsts=firsts.select(_PERSON, as_user(NAME)),

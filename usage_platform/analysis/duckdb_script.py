@@ -25,6 +25,9 @@ class Script:
         self._store = Path(self._config.store.path)
         # Locally `raw_hits` has no files: only the product's readers make it from the archive.
         self._tables = [name for name in table_names(catalog) if name not in (*VIEWS, "raw_hits")]
+        self._tables += sorted(
+            {name for view in VIEWS.values() for name in view.reads} - {*self._tables, *VIEWS}
+        )
 
     def placeholders(self) -> dict[Path, pl.DataFrame]:
         """For each table a file without rows, which gives its declared columns while it has no days."""

@@ -188,6 +188,10 @@ def read_history(config: Settings) -> Iterator[History]:
     history = History(config if isinstance(config, Config) else load_config(config))
     try:
         yield history
+    except NothingToMeasureError as error:
+        # Expired or stale days may be the real cause.
+        causes = (warning for warning in history.warnings if warning not in str(error))
+        raise NothingToMeasureError(" ".join([str(error), *causes])) from None
     except (pl.exceptions.ComputeError, FileNotFoundError) as error:
         history.require_unchanged()
         raise StoreError(

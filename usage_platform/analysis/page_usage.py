@@ -60,7 +60,7 @@ def answer(scope: Scope) -> Answer:
                 files.setdefault(part, []).append(file)
         if not files:
             cause = f"none of the {seen:,} pageviews meets the condition and the sample"
-            lacking = f"no session of any {scope.noun} has a `pageview` from {scope.first} to {scope.last}"
+            lacking = f"the sessions of {scope.noun} have no `pageview` from {scope.first} to {scope.last}"
             raise NothingToMeasureError(f"{cause if seen else lacking}.")
         counts = pl.concat(_count(part, keys) for part in files.values())
     frame = counts.join(paths, on=_PAGE).select("path", pl.exclude("path", _PAGE))

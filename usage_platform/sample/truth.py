@@ -88,9 +88,10 @@ def first_week_revenue(story: Story) -> float:
     return float(counted.select(pl.col("amount") * pl.col("currency").replace_strict(RATES)).sum().item())
 
 
-def pages(story: Story) -> dict[str, int]:
+def pages(story: Story, opening_is_screen: bool) -> dict[str, int]:
     """Views by path. A screen is named as its page is, without the slash."""
-    name = pl.when(event="pageview").then("path").when(event="screen").then(pl.col("path").str.slice(1))
+    is_screen = pl.col("event").is_in(["screen", *["app_opened"] * opening_is_screen])
+    name = pl.when(event="pageview").then("path").when(is_screen).then(pl.col("path").str.slice(1))
     return dict(_actions(story).select(name).drop_nulls().group_by("path").len().rows())
 
 
