@@ -1,7 +1,7 @@
 """The sensor that keeps the tables up to date, and the one that reports runs that could not speak."""
 
 import json
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -20,6 +20,7 @@ from usage_platform.orchestration.dagster_names import (
     HEARTBEAT_TAG,
     INTAKE,
     JOB_TAG,
+    REPORT,
     RETRY_TAG,
     SETTINGS_TAG,
     WORK_TAG,
@@ -33,8 +34,8 @@ from usage_platform.store import Store
 
 Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 _Status = dg.DagsterRunStatus
-_FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
-_UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
+FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
+UNFINISHED = [_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING]
 
 
 class _News:
@@ -63,12 +64,12 @@ def update_sensor(
         # Runs come first: one that ends in between must not leave us with the work that it has just done.
         is_busy = _has_live_run(instance, names, keys, now)
         finished = instance.get_run_records(
-            dg.RunsFilter(tags={JOB_TAG: names.job}, statuses=_FINISHED), limit=sensing.REMEMBERED_ATTEMPTS
+            dg.RunsFilter(tags={JOB_TAG: names.job}, statuses=FINISHED), limit=sensing.REMEMBERED_ATTEMPTS
         )
         state = store.state.read()
         plan = make_plan(store, state, now)
         work = sensing.find_work(store, state, plan, now, settle_seconds)
-        attempts = [_as_attempt(record) for record in finished]
+        attempts = [as_attempt(record) for record in finished]
         decision = sensing.decide(work, attempts, is_busy, now)
         if decision.should_run and (is_busy := sensing.is_being_written(store)):
             decision = sensing.decide(work, attempts, is_busy, now)
@@ -80,14 +81,8 @@ def update_sensor(
             )
             return dg.SensorResult(skip_reason=decision.why, asset_events=events)
         context.log.info(decision.why)
-        latest = finished[0].dagster_run.run_id if finished else ""
-        request = dg.RunRequest(
-            run_key=fingerprint(work.key, latest),
-            run_config={"ops": {names.intake_op: {"config": {"settle_seconds": settle_seconds}}}},
-            tags={WORK_TAG: work.key, SETTINGS_TAG: work.settings}
-            | ({RETRY_TAG: latest} if decision.is_retry else {}),
-        )
-        return dg.SensorResult([request])
+        settings = {"ops": {names.intake_op: {"config": {"settle_seconds": settle_seconds}}}}
+        return dg.SensorResult([request_run(work, decision, finished, settings)])
 
     @dg.sensor(
         name=names.of("keep_up_to_date"),
@@ -138,6 +133,20 @@ def failure_sensor(loaded: Config, names: Names, keys: Set[dg.AssetKey]) -> dg.S
     return sensor
 
 
+def request_run(
+    work: sensing.Work,
+    decision: sensing.Decision,
+    finished: Sequence[dg.RunRecord],
+    run_config: Mapping[str, object] | None = None,
+) -> dg.RunRequest:
+    """Asks for a run that follows the job's `finished` ones, with the tags that `as_attempt` reads."""
+    latest = finished[0].dagster_run.run_id if finished else ""
+    tags = {WORK_TAG: work.key, SETTINGS_TAG: work.settings} | (
+        {RETRY_TAG: latest} if decision.is_retry else {}
+    )
+    return dg.RunRequest(run_key=fingerprint(work.key, latest), run_config=run_config, tags=tags)
+
+
 def _changes(
     instance: dg.DagsterInstance, names: Names, facts: Facts, trouble: str | None, news: _News
 ) -> list[Event]:
@@ -175,11 +184,12 @@ def _is_new(instance: dg.DagsterInstance, evaluation: dg.AssetCheckEvaluation) -
 def _has_live_run(instance: dg.DagsterInstance, names: Names, keys: Set[dg.AssetKey], now: datetime) -> bool:
     """Also fails our runs that lost their process, which would hold their place in the queue for ever."""
     is_live = False
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
+    for record in instance.get_run_records(dg.RunsFilter(statuses=UNFINISHED)):
         run = record.dagster_run
         is_only_ours = _is_only_ours(run, names, keys)
         if run.status == _Status.QUEUED or now - record.update_timestamp < sensing.SILENCE:
-            is_live |= is_only_ours or HEARTBEAT_TAG in run.tags or bool(_selection(run) & keys)
+            is_at_work = is_only_ours or HEARTBEAT_TAG in run.tags or bool(_selection(run) & keys)
+            is_live |= is_at_work and not _is_report(run, names)
         elif is_only_ours:
             instance.report_run_failed(run, "The run gives no sign of life, so its process is gone.")
     return is_live
@@ -187,14 +197,19 @@ def _has_live_run(instance: dg.DagsterInstance, names: Names, keys: Set[dg.Asset
 
 def _is_only_ours(run: dg.DagsterRun, names: Names, keys: Set[dg.AssetKey]) -> bool:
     selection = _selection(run)
-    return selection <= keys if selection else run.tags.get(JOB_TAG) == names.job
+    return selection <= keys if selection else run.tags.get(JOB_TAG) in (names.job, names.report_job)
+
+
+def _is_report(run: dg.DagsterRun, names: Names) -> bool:
+    """Whether the run only writes the report, for which no table waits."""
+    return run.tags.get(JOB_TAG) == names.report_job or _selection(run) == {dg.AssetKey(names.key(REPORT))}
 
 
 def _selection(run: dg.DagsterRun) -> set[dg.AssetKey]:
     return {*(run.asset_selection or ()), *(check.asset_key for check in run.asset_check_selection or ())}
 
 
-def _as_attempt(record: dg.RunRecord) -> sensing.Attempt:
+def as_attempt(record: dg.RunRecord) -> sensing.Attempt:
     run = record.dagster_run
     ended = datetime.fromtimestamp(record.end_time, UTC) if record.end_time else record.update_timestamp
     return sensing.Attempt(ended, run.is_success, run.tags.get(WORK_TAG), run.tags.get(SETTINGS_TAG))

@@ -11,11 +11,12 @@ import dagster as dg
 from usage_platform.assets.intake import intake_assets
 from usage_platform.assets.jobs import update_job
 from usage_platform.assets.longterm import longterm_asset
+from usage_platform.assets.report import report_definitions
 from usage_platform.assets.sensors import failure_sensor, update_sensor
 from usage_platform.assets.tables import daily_partitions, table_assets
 from usage_platform.config import Config, load_config
 from usage_platform.core.days import day_of
-from usage_platform.orchestration.dagster_names import RELOADED_VARIABLE, Names
+from usage_platform.orchestration.dagster_names import RELOADED_VARIABLE, REPORT, Names
 from usage_platform.orchestration.sensing import SETTLE_SECONDS
 from usage_platform.pipeline.plan import find_first_day, inputs_by_day, make_plan
 from usage_platform.resources.io_manager import TableIOManager
@@ -36,12 +37,14 @@ def build_definitions(
     resources: Mapping[str, Any] | None = None,
     settle_seconds: float = SETTLE_SECONDS,
     on_day: Callable[[date], None] | None = None,
+    report: bool = True,
 ) -> dg.Definitions:
     """The product's assets, checks, job, sensors and resources, to merge into your own definitions.
 
     `prefix` leads every asset key and every name. `bigquery` gives the client, credentials and location.
     `resources` replace ours by key. The sensor leaves a file alone until it has not changed for
-    `settle_seconds`. `on_day` is called as each day is computed.
+    `settle_seconds`. `on_day` is called as each day is computed. Without `report`, the report's asset, job
+    and sensor are left out.
     """
     names, own = Names(prefix), dict(resources or {})
     project = own.get(names.store) or _store_resource(config, bigquery, on_day)
@@ -50,8 +53,8 @@ def build_definitions(
     tables = table_assets(catalog, names, partitions, hands_over=names.io_manager in own)
     updated = [intake_assets(catalog, names), tables]
     assets = [*updated, *([longterm_asset(catalog, names)] if store.tables.has_longterm else [])]
-    keys = {key for each in assets for key in each.keys}
-    return dg.Definitions(
+    keys = {dg.AssetKey(names.key(REPORT)), *(key for each in assets for key in each.keys)}
+    definitions = dg.Definitions(
         assets=assets,
         jobs=[update_job(names, updated)],
         sensors=[
@@ -64,6 +67,7 @@ def build_definitions(
             **own,
         },
     )
+    return dg.Definitions.merge(definitions, report_definitions(catalog, names)) if report else definitions
 
 
 def _store_resource(

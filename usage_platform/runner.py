@@ -106,7 +106,7 @@ def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -
         from usage_platform.orchestration import launch
 
         progress.planned(len(plan.stale))
-        definitions = build_definitions(store.config, prefix=None, on_day=progress.computed)
+        definitions = build_definitions(store.config, prefix=None, on_day=progress.computed, report=False)
         unreported: Receipt | None = receipt
         with launch.open_instance(store.config) as instance:
             while plan.has_work:

@@ -1,52 +1,73 @@
-import re
-from xml.etree.ElementTree import fromstring
+"""What the report says, as text. tests/ui/test_report.py holds its figures against the commands'."""
 
-import polars as pl
+import html
+import re
+
 import pytest
 
-from tests.analysis.reference import LAST
 from tests.support import Project, hit
-from usage_platform.analysis import active_users, retention, write_report
+from usage_platform.analysis import write_report
 from usage_platform.core.errors import UsageError
+from usage_platform.deliveries import forgetting
 
 
-@pytest.fixture(scope="module")
-def page(project, tmp_path_factory):
-    return write_report(project.config, tmp_path_factory.mktemp("report") / "report.html").read_text()
+def text_of(project):
+    page = write_report(project.config, project.folder / "report.html").read_text()
+    return " ".join(html.unescape(re.sub(r"(?s)<style>.*</style>|<[^>]+>", " ", page)).split())
 
 
-def test_the_page_is_small_fetches_nothing_and_keeps_text_text(page):
+def crowd(day, hours=range(24)):
+    return [hit(f"c{hour}-{n}", day, f"{hour}:{n}") for hour in hours for n in range(5)]
+
+
+def test_the_page_is_small_fetches_nothing_and_keeps_text_text(project, tmp_path):
+    page = write_report(project.config, tmp_path / "report.html").read_text()
     assert len(page) < 200_000
-    assert "&lt;script&gt;alert(1)" in page
-    assert not re.search(r"<script|<link|<img|src=|href=|@import|url\(", page)
-    charts = re.findall(r"(?s)<svg.*?</svg>", page)
-    assert len(charts) == 4
-    assert all(fromstring(chart).findall(".//{*}path") for chart in charts)
+    assert r"&lt;script&gt;alert(1)&lt;/script&gt;\x1b[31m" in page
+    assert not re.search(r"<script|<link|<img|src=|href=|@import|url\(|\x1b", page)
 
 
-def test_the_figures_are_the_analyses(project, page):
-    today = active_users(config=project.config, start=LAST).row(0, named=True)
-    assert re.findall(r"<dd>(\d+)</dd>", page) == [str(today[name]) for name in ("dau", "wau", "mau")]
-    new = retention(config=project.config, cohorts="week")
-    whole = new.filter(pl.col("total") == pl.max("total").over("cohort", "is_warm_up"))
-    cells = pl.concat([whole, retention(config=project.config, anchor="baseline")], how="diagonal").select(
-        "retained", "total"
-    )
-    shown = re.findall(r'title="(\d+) of (\d+);', page)
-    assert sorted((int(back), int(size)) for back, size in shown) == sorted(cells.rows())
-    assert "New users, warm-up" in page
+def test_a_young_store_shows_no_window_that_is_not_full_and_no_empty_section(young):
+    text = text_of(young)
+    assert "DAU, that day 2 Too early to compare" in text
+    assert "WAU, 7 days \N{EN DASH} Needs 7 days. There are 3." in text
+    assert not re.search("WAU: |MAU: |Segments|What moved|Retention|Revenue|Top pages", text)
 
 
-def test_one_day_without_users_makes_a_page(tmp_path, command):
-    project = Project(tmp_path, transforms=[{"field": "event", "values": ["test"]}])
+def test_a_part_last_day_is_not_the_headline_until_it_is_whole(tmp_path):
+    project = Project(tmp_path)
+    project.run(*crowd(1), *crowd(2), *crowd(3, range(15)), hit("wrong-clock", 3, "23:50"))
+    text = text_of(project)
+    assert "Usage up to 2026-03-03" in text
+    assert "2026-03-04 is a part day, whose sessions stop at about 14:04." in text
+    assert "DAU, that day 120" in text
+    project.run(*crowd(3, range(15, 24)))
+    text = text_of(project)
+    assert "Usage up to 2026-03-04" in text
+    assert "part day" not in text
+
+
+def test_a_comparison_with_a_missing_day_says_so(tmp_path):
+    project = Project(tmp_path)
+    project.run(*(hit("a", day) for day in range(1, 10) if day != 2))
+    assert "DAU, that day 1 +1 on a week before (0) 2026-03-03 has no active user." in text_of(project)
+
+
+def test_waiting_and_erased_rows_are_named(tmp_path):
+    project = Project(tmp_path, task={"start_date": "today -2 days"})
+    project.run(hit("a", 1), hit("a", 2), hit("gone", 1))
+    forgetting.forget(project.store, forgetting.find_person(project.store, ["gone"], []), print)
+    project.run()
+    project.run(*(hit(f"late{n}", 2) for n in range(8)))
+    text = text_of(project)
+    assert "DAU, that day 1 Too early to compare 2026-03-03 lacks 8 hits that came too late" in text
+    assert "Waiting: came too late for their day 8 " in text
+    assert "Erased on request 1 " in text
+
+
+def test_one_day_without_users_makes_a_page_that_names_the_filter(tmp_path):
+    project = Project(tmp_path, transforms=[{"field": "event", "values": ["test", "<b>"]}])
     project.run(hit("a", event="test"))
-    command(project, "report", "--output", tmp_path / "day.html")
-    page = (tmp_path / "day.html").read_text()
-    assert "No cohort has finished" in page
-    assert "1 of the 1 hits" in page
-    assert "filter on event" in page
-    assert active_users(config=project.config, level="profile")["mau"].to_list() == [0]
-    with pytest.raises(UsageError, match="cohort is empty"):
-        retention(config=project.config, level="profile")
+    assert "Filter 1: event is “test” or “<b>” 1 100.0%" in text_of(project)
     with pytest.raises(UsageError, match="cannot write"):
         write_report(project.config, tmp_path / "nowhere" / "day.html")

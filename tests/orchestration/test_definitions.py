@@ -31,7 +31,7 @@ def test_two_projects_merge_with_a_deployment_that_uses_our_names(project):
         dg.Definitions.validate_loadable(merged)
     keys = {key.to_user_string() for key in merged.resolve_all_asset_keys()}
     assert {"sessions", "usage_platform/sessions", "app/sessions"} <= keys
-    assert [sensor.default_status for sensor in merged.sensors] == [dg.DefaultSensorStatus.RUNNING] * 4
+    assert [sensor.default_status for sensor in merged.sensors] == [dg.DefaultSensorStatus.RUNNING] * 6
 
 
 @pytest.mark.parametrize("days_ago", [0, 1, 5])

@@ -110,6 +110,9 @@ def test_the_sensor_a_backfill_and_the_command_share_postgres_and_bigquery(clien
         # The hits are older than a live source's would be.
         eventually(lambda: ui.failing() == {"sources_are_live"}, "every other check to show as passed")
 
+        eventually(project.store.report_file.exists, "the report")
+
+        statuses = sqlalchemy.text("SELECT status FROM runs WHERE pipeline_name NOT LIKE '%update_report'")
         with sqlalchemy.create_engine(variables["DAGSTER_POSTGRES_URL"]).connect() as database:
-            assert database.scalars(sqlalchemy.text("SELECT status FROM runs")).all() == ["SUCCESS"] * 3
+            assert database.scalars(statuses).all() == ["SUCCESS"] * 3
     assert not list(tmp_path.rglob("*.db"))

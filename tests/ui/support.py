@@ -64,12 +64,13 @@ class Ui:
             (answer,) = json.load(response)["data"].values()
         return answer
 
-    def runs(self):
-        """The latest first."""
+    def runs(self, of_report=False):
+        """The latest first. Those of the report's job come at any time, so they are listed apart."""
         found = self.ask(
             "{ runsOrError { ... on Runs { results { id status jobName tags { key value } } } } }"
         )
-        return [run | {tag["key"]: tag["value"] for tag in run["tags"]} for run in found["results"]]
+        runs = [run for run in found["results"] if run["jobName"].endswith("update_report") == of_report]
+        return [run | {tag["key"]: tag["value"] for tag in run["tags"]} for run in runs]
 
     def partitions(self):
         node = self.ask(

@@ -188,6 +188,13 @@ def test_files_come_and_go(ui, see, tmp_path):
     assert_clean_tables(ui, tmp_path)
 
 
+def test_the_report_follows_the_tables(ui, see):
+    file = ui.project.store.report_file
+    eventually(lambda: file.exists() and f"hits of {day(11)} to" in file.read_text(), "the new report")
+    eventually(lambda: ui.runs(of_report=True)[0]["status"] == "SUCCESS", "its run to end")
+    see("/assets/report", str(file))
+
+
 def test_a_changed_file_that_lacks_rows_is_shown(ui, see):
     file = ui.project.folder / "today.csv"
     for minutes in ([1, 2, 3, 4, 5], [1, 2, 4, 5]):
@@ -225,8 +232,8 @@ def test_backfills_end_at_100_percent_and_skip_no_check(ui, page, see, tmp_path)
     dialog.wait_for(state="hidden")
     wait_for_backfills(ui)
 
-    # `intake` has no days, and gets a run of its own.
-    wait_for_runs(ui, before, *["SUCCESS"] * 4)
+    # `intake` and `report` have no days, and each gets a run of its own.
+    wait_for_runs(ui, before, *["SUCCESS"] * 5)
     progress = ui.ask(PROGRESS, id=backfill)["assetBackfillData"]["assetBackfillStatuses"]
     assert progress == [{"numPartitionsTargeted": 3, "numPartitionsMaterialized": 3}] * len(keys)
     assert [check for check in ui.checks() if "SKIPPED" in ui.history(*check)] == []

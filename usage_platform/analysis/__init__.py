@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from usage_platform.analysis import bits28
     from usage_platform.analysis.activity import active_users
+    from usage_platform.analysis.charts import chart
     from usage_platform.analysis.cohort_retention import retention
     from usage_platform.analysis.cohort_revenue import revenue
     from usage_platform.analysis.comparison import compare
@@ -18,6 +19,7 @@ __all__ = [
     "active_users",
     "attribution",
     "bits28",
+    "chart",
     "compare",
     "pages",
     "query",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "active_users": "activity",
     "attribution": "conversion_credit",
+    "chart": "charts",
     "compare": "comparison",
     "pages": "page_usage",
     "query": "sql",

@@ -9,7 +9,7 @@ from typing import get_args
 
 import polars as pl
 
-from usage_platform.analysis.answer import Answer, Figure, NothingToMeasureError
+from usage_platform.analysis.answer import Answer, Figure, NothingToMeasureError, Result
 from usage_platform.analysis.attributes import Attributes
 from usage_platform.analysis.history import Day, History, Settings, read_history
 from usage_platform.analysis.levels import NOUNS, Level, users_at
@@ -37,7 +37,7 @@ def active_users(
     where: str | None = None,
     sample: Sample | None = None,
     config: Settings = None,
-) -> pl.DataFrame:
+) -> Result:
     """By day and group: DAU, WAU, MAU, stickiness, and new, returning, resurrected and dormant users.
 
     `usage` says what makes a day active: `seen`, or another pattern of `clients_last_seen`. `by` and
@@ -88,6 +88,7 @@ def answer(
         slicing.names(frame),
         notes,
         warnings=history.warnings,
+        first_real_day=history.first_real_day,
         figures={"stickiness": Figure("{:.3f}")},
     )
 

@@ -55,6 +55,8 @@ class Answer:
     # What is amiss with the store or the input.
     warnings: Sequence[str] = ()
     currency: str | None = None
+    # The tables' first day that is not stray, where windows that reach before it are not full.
+    first_real_day: date = date.min
     # For reading: how columns of numbers are written, what stands in the place of others, and which go.
     figures: Mapping[str, Figure] = field(default_factory=dict)
     labels: Mapping[str, pl.Expr] = field(default_factory=dict)
@@ -69,10 +71,18 @@ class Answer:
             frame = frame.with_columns(pl.Series(name, cells, pl.String)).drop(ends)
         return frame.drop(self.hidden).with_columns(pl.col(pl.Float64).round(2))
 
-    def for_python(self) -> pl.DataFrame:
+    def for_python(self) -> "Result":
         for text in self.warnings:
             warnings.warn(text, stacklevel=3)
-        return self.frame
+        result = Result(self.frame)
+        result.answer = self
+        return result
+
+
+class Result(pl.DataFrame):
+    """The frame that an analysis returns, which `chart` can draw. A frame made from it has no `answer`."""
+
+    answer: Answer
 
 
 def money(amount: float, currency: str | None) -> str:

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import polars as pl
 
-from usage_platform.analysis.answer import RATE, Answer, NothingToMeasureError
+from usage_platform.analysis.answer import RATE, Answer, NothingToMeasureError, Result
 from usage_platform.analysis.attributes import Attributes
 from usage_platform.analysis.cohort_members import IS_NEW, Cohort, CohortOptions, Cohorts
 from usage_platform.analysis.history import History, Settings, read_history
@@ -37,7 +37,7 @@ def retention(
     cohorts: Unit | None = None,
     config: Settings = None,
     **options: Unpack[CohortOptions],
-) -> pl.DataFrame:
+) -> Result:
     """One row per group and period: `total` users, how many were `retained`, the rate and its interval.
 
     A user counts in a period only once it is over for that user. All anchor days are pooled, unless

@@ -5,7 +5,7 @@ from typing import Unpack
 
 import polars as pl
 
-from usage_platform.analysis.answer import DECIMALS, Answer, money
+from usage_platform.analysis.answer import DECIMALS, Answer, Result, money
 from usage_platform.analysis.cohort_members import CohortOptions, Cohorts
 from usage_platform.analysis.cohort_retention import WARM_UP_NOTE, nothing_to_measure, observed_windows
 from usage_platform.analysis.history import Settings
@@ -24,7 +24,7 @@ def revenue(
     periods: int | None = None,
     config: Settings = None,
     **selection: Unpack[Selection],
-) -> pl.DataFrame:
+) -> Result:
     """One row per cohort and period: its `total` users, the `payers`, their revenue, and all so far per user.
 
     A cohort is the users whose first day lies in one day, week or month. A user counts in a period only

@@ -5,7 +5,7 @@ from typing import Unpack
 import polars as pl
 
 from usage_platform.analysis import cohort_retention as retained
-from usage_platform.analysis.answer import RATE, Answer, Figure
+from usage_platform.analysis.answer import RATE, Answer, Figure, Result
 from usage_platform.analysis.cohort_members import (
     IS_NEW,
     USAGE_FROM,
@@ -54,7 +54,7 @@ def compare(
     strata: bool = False,
     config: Settings = None,
     **options: Unpack[CohortOptions],
-) -> pl.DataFrame:
+) -> Result:
     """One row per value of `group`, a column or a condition: its retention in one period, and its usage.
 
     `difference` is the gap to the group `against`, and `stratified_difference` the same among users of

@@ -10,7 +10,7 @@ from typing import Literal, Unpack, get_args
 
 import polars as pl
 
-from usage_platform.analysis.answer import DECIMALS, Answer, NothingToMeasureError, money
+from usage_platform.analysis.answer import DECIMALS, Answer, NothingToMeasureError, Result, money
 from usage_platform.analysis.history import BATCH_ROWS, Settings
 from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.scope import Scope, Selection, open_scope
@@ -42,7 +42,7 @@ def attribution(
     window: str | timedelta = "30d",
     config: Settings = None,
     **selection: Unpack[Selection],
-) -> pl.DataFrame:
+) -> Result:
     """The `conversions`, which are the hits that meet `step`, and their `revenue`, by channel or by `by`.
 
     A conversion is credited to its user's sessions that started in the `window` before it. Beside the user's

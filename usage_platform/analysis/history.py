@@ -34,7 +34,7 @@ class History:
         self.config = config
         self.store = open_store(config)
         self.state = self.store.state.read()
-        plan = make_plan(self.store, self.state)
+        self.plan = plan = make_plan(self.store, self.state)
         if not plan.fresh:
             what = "Every day is stale" if self.state.days else "Nothing is built yet"
             raise StoreError(f"{what} in this project's tables. `usage-platform run` builds them.")

@@ -11,7 +11,7 @@ from typing import Unpack
 
 import polars as pl
 
-from usage_platform.analysis.answer import Answer, NothingToMeasureError
+from usage_platform.analysis.answer import Answer, NothingToMeasureError, Result
 from usage_platform.analysis.history import BATCH_ROWS, Settings
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.users import USER
@@ -28,7 +28,7 @@ _DAY, _IS_EXIT = pl.col("submission_date"), pl.col("microseconds").is_null()
 _PART_ROWS = 4 * BATCH_ROWS
 
 
-def pages(*, config: Settings = None, **selection: Unpack[Selection]) -> pl.DataFrame:
+def pages(*, config: Settings = None, **selection: Unpack[Selection]) -> Result:
     """One row per `path`: its views and users, the sessions that enter and exit there, and its median time.
 
     Beside the user's columns, `by` and `where` take the pageview's `host` and `path`.

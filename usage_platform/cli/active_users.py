@@ -4,8 +4,15 @@ from typing import Annotated
 
 import typer
 
-from usage_platform.cli.analyses import ByOption, LevelOption, SampleOption, WhereOption, answer_and_present
-from usage_platform.cli.output import FormatOption, OutputOption
+from usage_platform.cli.analyses import (
+    ByOption,
+    ChartOrOutputOption,
+    LevelOption,
+    SampleOption,
+    WhereOption,
+    answer_and_present,
+)
+from usage_platform.cli.output import FormatOption
 from usage_platform.cli.terminal import ConfigOption
 
 
@@ -28,7 +35,7 @@ def active_users(
     where: WhereOption = None,
     sample: SampleOption = None,
     format: FormatOption = None,
-    output: OutputOption = None,
+    output: ChartOrOutputOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Count DAU, WAU, MAU, and new, returning, resurrected and dormant users."""

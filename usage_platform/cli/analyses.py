@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from usage_platform.cli.output import Format, FormatOption, OutputOption, check_output, write_frame
+from usage_platform.cli.output import Format, FormatOption, check_output, write_frame
 from usage_platform.cli.terminal import ConfigOption, say, show
 
 if TYPE_CHECKING:
@@ -34,6 +34,17 @@ LevelOption = Annotated[
     _Level | None, typer.Option(case_sensitive=False, help=f"{_LEVELS}  [default: analysis.level]")
 ]
 
+ChartOrOutputOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Write the result to this file, or its chart to .html, .svg or .png.",
+    ),
+]
+_CHART_ENDINGS = (".html", ".svg", ".png")
+
 # The options that make a `Selection`, by its keys.
 _SELECTION = {
     "start": Annotated[str | None, typer.Option("--from", metavar="DATE", help="The first day.")],
@@ -45,7 +56,7 @@ _SELECTION = {
         _Level | None, typer.Option(case_sensitive=False, help=f"{_LEVELS}  [default: profile]")
     ],
 }
-_SHARED = _SELECTION | {"format": FormatOption, "output": OutputOption, "config": ConfigOption}
+_SHARED = _SELECTION | {"format": FormatOption, "output": ChartOrOutputOption, "config": ConfigOption}
 
 
 def analysis_command(analyse: Callable[..., "Answer"]) -> Callable[..., None]:
@@ -87,8 +98,13 @@ def answer_and_present(
 
 
 def present(answer: "Answer", format: Format | None, output: Path | None) -> None:
-    """A table on the screen is for reading. Every other way gives the frame as it is."""
-    if output is None and format in (None, Format.TABLE):
+    """Shows a table for reading, or draws a chart. Every other way gives the frame as it is."""
+    if output is not None and format is None and output.suffix.lower() in _CHART_ENDINGS:
+        from usage_platform.analysis.charts import Chart
+
+        say(answer.title)
+        say(f"Drew the chart in {Chart.of(answer).save(output)}.")
+    elif output is None and format in (None, Format.TABLE):
         show(f"{answer.title}\n")
         write_frame(answer.readable(), Format.TABLE)
         say("")

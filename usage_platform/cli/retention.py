@@ -6,8 +6,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from usage_platform.cli.analyses import ByOption, LevelOption, SampleOption, WhereOption, answer_and_present
-from usage_platform.cli.output import FormatOption, OutputOption
+from usage_platform.cli.analyses import (
+    ByOption,
+    ChartOrOutputOption,
+    LevelOption,
+    SampleOption,
+    WhereOption,
+    answer_and_present,
+)
+from usage_platform.cli.output import FormatOption
 from usage_platform.cli.terminal import ConfigOption
 from usage_platform.core.errors import UsageError
 
@@ -74,7 +81,7 @@ def retention(
     ] = None,
     strata: Annotated[bool, typer.Option("--strata", help="Show the comparison in each stratum.")] = False,
     format: FormatOption = None,
-    output: OutputOption = None,
+    output: ChartOrOutputOption = None,
     config: ConfigOption = None,
 ) -> None:
     """Measure how many users of a cohort come back, or compare groups of them."""

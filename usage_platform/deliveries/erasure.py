@@ -39,6 +39,8 @@ def finish_erasure(store: Store, state: State, clean: Collection[str] = ()) -> N
     # A complaint about a file can quote from it, and a damaged file cannot be searched.
     state.files = {name: seen for name, seen in state.files.items() if seen.problem is None}
     remove_folder(store.archive.damaged_folder)
+    # The report names pages and values, which can hold an id.
+    remove_folder(store.report_file.parent)
     store.tables.drop_columns([slug(value).strip("_") for value in state.erasing if is_telling(value)])
     store.commit(state)
     judge_rejections(store, state)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-# The asset of the archive, which is no table.
-INTAKE = "intake"
+# The assets that are no tables: the archive and the report.
+INTAKE, REPORT = "intake", "report"
 # On the runs of the job and of the commands. Another code location may have a job of the same name.
 JOB_TAG = "usage_platform/job"
 # On a run of the sensor: the fingerprints of its work and settings, and the run that it retries.
@@ -38,6 +38,10 @@ class Names:
     @property
     def job(self) -> str:
         return self.of("update")
+
+    @property
+    def report_job(self) -> str:
+        return self.of("update_report")
 
     @property
     def intake_op(self) -> str:

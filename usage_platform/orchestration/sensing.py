@@ -96,9 +96,20 @@ def find_work(store: Store, state: State, plan: Plan, now: datetime, settle_seco
             state.is_erasing,
             state.expiry,
         ),
-        settings=fingerprint(store.config.model_dump(), store.catalog.user_tables),
+        settings=_settings(store),
         unsettled=len(arrivals) - len(ready),
     )
+
+
+def find_report_work(store: Store, state: State, plan: Plan) -> Work:
+    """Its key changes with all that the report's figures rest on."""
+    settings, runs = _settings(store), [state.days[day].run_id for day in plan.fresh]
+    key = fingerprint(runs, list(plan.late.items()), len(state.forgotten), len(plan.expired), settings)
+    return Work(["write the report"], key, settings, unsettled=0)
+
+
+def _settings(store: Store) -> str:
+    return fingerprint(store.config.model_dump(), store.catalog.user_tables)
 
 
 def decide(work: Work, attempts: Sequence[Attempt], is_busy: bool, now: datetime) -> Decision:

@@ -32,6 +32,11 @@ class Store:
     def catalog(self) -> Catalog:
         return self.tables.catalog
 
+    @property
+    def report_file(self) -> UPath:
+        """Where the report's asset writes. `forget` deletes its folder."""
+        return self.root / "report" / "report.html"
+
     @contextmanager
     def lock(self, notify: Callable[[str], None]) -> Iterator[None]:
         """Waits for the one writer's lock, and tells `notify` if it has to.

@@ -12,9 +12,10 @@ from usage_platform.tables.views import VIEWS
 
 # What the stores keep beside the tables.
 _STORE_NAMES = ("hits_longterm", "usage_platform_state", "archive", "staging", "replaced", "mirror", "lock")
-# The asset of the archive, and the names that Dagster allows no asset.
+# The assets that are no tables, and the names that Dagster allows no asset.
 _DAGSTER_NAMES = (
     "intake",
+    "report",
     *keyword.kwlist,
     *(
         "context",
