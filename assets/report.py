@@ -1,5 +1,6 @@
 """The report as an asset. It has its own job and sensor, so that it cannot delay or fail the tables."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import dagster as dg
@@ -8,6 +9,7 @@ from usage_platform.assets.failures import alert_hook
 from usage_platform.assets.parameters import resource_keys
 from usage_platform.assets.sensors import FINISHED, UNFINISHED, as_attempt, request_run
 from usage_platform.assets.versions import materialized
+from usage_platform.core.errors import StoreError
 from usage_platform.orchestration import sensing
 from usage_platform.orchestration.dagster_names import JOB_TAG, REPORT, WORK_TAG, Names
 from usage_platform.pipeline.plan import make_plan
@@ -38,6 +40,7 @@ def _asset(catalog: Catalog, names: Names) -> dg.AssetsDefinition:
         description="The page that `usage-platform report` writes, kept in the store's folder.",
         group_name=names.of(REPORT),
         code_version="1",
+        skippable=True,
     ).with_io_manager_key(names.io_manager)
 
     @dg.multi_asset(
@@ -47,14 +50,23 @@ def _asset(catalog: Catalog, names: Names) -> dg.AssetsDefinition:
         hooks={alert_hook(catalog.config, names)},
     )
     @resource_keys(project=names.store)
-    def asset(context: dg.AssetExecutionContext, project: StoreResource) -> dg.MaterializeResult[object]:
+    def asset(
+        context: dg.AssetExecutionContext, project: StoreResource
+    ) -> Iterator[dg.MaterializeResult[object]]:
         from usage_platform.analysis.report import store_report
 
         with PlainFailures(), project.open() as store:
-            last_day = store_report(store)
+            before = store.state.read()
+            try:
+                last_day = store_report(store)
+            except StoreError as error:
+                if not sensing.is_being_written(store) and store.state.read() == before:
+                    raise
+                context.log.info(f"Left for the next run, as the store was changing: {error}")
+                return
         # None of the page goes to Dagster: a path or a dimension's value can hold a person's id.
         metadata = {"path": dg.MetadataValue.path(str(store.report_file)), "last day": str(last_day)}
-        return materialized(spec, context.run.run_id, metadata=metadata)
+        yield materialized(spec, context.run.run_id, metadata=metadata)
 
     return asset
 
@@ -86,7 +98,8 @@ def _sensor(names: Names) -> dg.SensorDefinition:
             dg.RunsFilter(tags=tags, statuses=FINISHED), limit=sensing.REMEMBERED_ATTEMPTS
         )
         latest = finished[0].dagster_run if finished else None
-        if latest and latest.is_success and latest.tags.get(WORK_TAG) == work.key:
+        written = context.instance.get_latest_materialization_event(dg.AssetKey(names.key(REPORT)))
+        if latest and written and written.run_id == latest.run_id and latest.tags.get(WORK_TAG) == work.key:
             return dg.SkipReason("The report is up to date.")
         decision = sensing.decide(work, list(map(as_attempt, finished)), False, datetime.now(UTC))
         return request_run(work, decision, finished) if decision.should_run else dg.SkipReason(decision.why)

@@ -91,7 +91,7 @@ def test_the_analyses_take_passive_hits_to_the_person(project):
     assert paid.select("plan", "total", "retained").rows() == [("pro", 1, 1)]
     page = write_report(config, project.folder / "report.html").read_text()
     assert "A user is a person" in page
-    assert "54.00" in page
+    assert "-89.8% on a week before (49.00)" in page
 
 
 def test_retention_by_a_usage_counts_only_days_with_it(project):

@@ -5,7 +5,6 @@ from tests.orchestration.support import QUIET, Daemon, cause_of, definitions_of,
 from tests.support import hit
 from usage_platform import runner
 from usage_platform.analysis import report
-from usage_platform.core.errors import StoreError
 from usage_platform.deliveries import forgetting
 from usage_platform.orchestration.dagster_names import HEARTBEAT_TAG
 
@@ -26,6 +25,7 @@ def forget(project):
     forgetting.forget(project.store, forgetting.find_person(project.store, [PERSON], []), print)
 
 
+@pytest.mark.slow
 def test_the_report_follows_each_day_and_forgets_with_the_store(project, instance):
     daemon, file = Daemon(project, instance), project.store.report_file
     assert daemon.tick(SENSOR).skip_message == "Waiting for the tables."
@@ -47,12 +47,13 @@ def test_the_report_follows_each_day_and_forgets_with_the_store(project, instanc
     assert PERSON not in file.read_text()
 
 
-def test_a_report_that_was_written_during_a_forget_is_not_kept(project, monkeypatch):
+def test_a_report_that_was_written_during_a_forget_is_not_kept_and_no_failure(project, instance, monkeypatch):
     project.run(visit(PERSON, 1), visit("b", 1))
     monkeypatch.setattr(report, "_render", lambda history: PERSON)
     monkeypatch.setattr(report, "make_folder", lambda folder: (forget(project), folder.mkdir()))
-    with pytest.raises(StoreError, match="not kept"):
-        report.store_report(project.store)
+    result = write(Daemon(project, instance))
+    assert result.success
+    assert result.get_asset_materialization_events() == []
     assert not project.store.report_file.exists()
 
 
