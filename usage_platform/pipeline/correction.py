@@ -1,6 +1,7 @@
 """Stages a correction: the rows that differ, the sums over all clients, and the days' records."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
 from itertools import groupby
@@ -22,7 +23,7 @@ from usage_platform.pipeline.touched import Scope, find_scope
 from usage_platform.store import Store
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import ALL_SAMPLES, part_name, scan_files, write_file
-from usage_platform.store.patches import is_among, patched_days
+from usage_platform.store.patches import Patch, is_among, patched_days, write_patched
 from usage_platform.store.state import State
 from usage_platform.tables.table import Adjustment, Table
 
@@ -60,14 +61,9 @@ class _Correction:
         self._whole = Written()
 
     def stage(self) -> Staged:
-        with self._store.tables.client_rows(self._scope.clients) as reader:
-            replay = Replay(self._context, self._scope, reader)
-            replay.run_pass()
-            for table in self._catalog.followers:
-                if self._is_replayed(table):
-                    replay.run_follower(table)
+        replay = self._replay()
         for table in self._catalog.daily:
-            self._stage_patches(table, replay)
+            self._check_patches(table, replay)
             for day in replay.shares.get(table, ()):
                 self._adjust(table, day, replay)
         for table in self._catalog.followers:
@@ -78,6 +74,30 @@ class _Correction:
                 self._staged.folders[table.name] = {day: self._folder(table, day) for day in days}
         self._staged.records = self._finish_records(replay)
         return self._staged
+
+    def _replay(self) -> Replay:
+        """Finds the patches, which takes one core, and meanwhile writes the files that they change."""
+        writes = []
+
+        def write(table: Table, day: date, patch: Patch) -> None:
+            if table.name not in self._context.unwritten and (files := reader.files(table, day)):
+                folder, is_read_often = self._folder(table, day), self._catalog.is_read_often(table.name)
+                writes.append(
+                    threads.submit(write_patched, files, patch, folder, is_read_often=is_read_often)
+                )
+
+        with (
+            self._store.tables.client_rows(self._scope.clients) as reader,
+            ThreadPoolExecutor(pl.thread_pool_size()) as threads,
+        ):
+            replay = Replay(self._context, self._scope, reader, write)
+            replay.run_pass()
+            for table in self._catalog.followers:
+                if self._is_replayed(table):
+                    replay.run_follower(table)
+        for each in writes:
+            each.result()
+        return replay
 
     def _is_replayed(self, follower: Table) -> bool:
         """Whether it, and all that it takes, can be had for some clients alone."""
@@ -93,7 +113,7 @@ class _Correction:
     def _folder(self, table: Table, day: date) -> UPath:
         return self._context.folder / table.name / str(day)
 
-    def _stage_patches(self, table: Table, replay: Replay) -> None:
+    def _check_patches(self, table: Table, replay: Replay) -> None:
         if not (patches := replay.patches.get(table)):
             return
         audit(table, table.conform(pl.concat((patch.rows for patch in patches.values()), how="diagonal")))
@@ -102,7 +122,6 @@ class _Correction:
             return
         self._require_sound(table, list(patches))
         folders = {day: self._folder(table, day) for day in patches}
-        self._store.tables.stage_patches(table.name, patches, folders)
         self._staged.patches[table.name], self._staged.folders[table.name] = patches, folders
 
     def _require_sound(self, table: Table, days: Sequence[date]) -> None:

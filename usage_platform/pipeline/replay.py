@@ -6,7 +6,7 @@ has them with the patches found so far. A step is computed in either only when i
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from functools import cache
 from typing import Any
@@ -56,8 +56,14 @@ class StoredRows:
 class Replay:
     """Call `run_pass`, and then `run_follower` for each follower that is per client, parents first."""
 
-    def __init__(self, context: BuildContext, scope: Scope, reader: ClientRows) -> None:
-        self.context, self.catalog, self.scope = context, context.catalog, scope
+    def __init__(
+        self,
+        context: BuildContext,
+        scope: Scope,
+        reader: ClientRows,
+        on_patch: Callable[[Table, date, Patch], None],
+    ) -> None:
+        self.context, self.catalog, self.scope, self._on_patch = context, context.catalog, scope, on_patch
         self.stored = StoredRows(reader, scope.days[-1])
         # Each of these holds only the days that differ, in order.
         self.patches: dict[Table, dict[date, Patch]] = defaultdict(dict)
@@ -142,6 +148,7 @@ class Replay:
         replaced = before.filter(is_among(clients))
         holders = replaced[FILE].unique().to_list() if FILE in replaced.columns else []
         self.patches[table][day] = Patch(clients, rows.filter(is_among(clients)), holders)
+        self._on_patch(table, day, self.patches[table][day])
         self.corrected[table][day] = rows
         self.gained_rows[day][table.name] += rows.height - before.height
 

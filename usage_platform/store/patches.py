@@ -4,7 +4,6 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 
@@ -51,6 +50,10 @@ class ClientRows(ABC):
     def columns(self, table: Table, day: date) -> set[str]:
         """The flat columns that a reader of the day finds."""
 
+    @abstractmethod
+    def files(self, table: Table, day: date) -> list[str]:
+        """The files that the day is read from, if any. A patch has to rewrite them."""
+
 
 def read_clients(table: Table, files: Sequence[str], clients: pl.Series) -> pl.DataFrame:
     """The clients' rows, with `FILE`. Of a file that has none, only `client_id` is read."""
@@ -86,22 +89,6 @@ def write_patched(files: Sequence[str], patch: Patch, folder: UPath, *, is_read_
         else:
             _share(file, target)
     return list(map(str, targets.values()))
-
-
-def write_patched_days(
-    files: Mapping[date, list[str]],
-    patches: Mapping[date, Patch],
-    folders: Mapping[date, UPath],
-    *,
-    is_read_often: bool,
-) -> None:
-    """Calls `write_patched` for each day that has files, several at once: one file keeps one core busy."""
-
-    def write(day: date) -> None:
-        write_patched(files[day], patches[day], folders[day], is_read_often=is_read_often)
-
-    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-        list(threads.map(write, patches.keys() & files.keys()))
 
 
 def patched_days(

@@ -85,14 +85,10 @@ class TableStore(ABC):
         """A reader of these clients' rows, for the holder of the lock."""
 
     @abstractmethod
-    def stage_patches(self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]) -> None:
-        """Writes to each day's folder the files that `publish_patches` needs. Changes nothing in view."""
-
-    @abstractmethod
     def publish_patches(
         self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
     ) -> Transfer:
-        """Replaces some clients' rows, each day atomically."""
+        """Replaces some clients' rows, each day atomically. `folders` hold the patched `ClientRows.files`."""
 
     @abstractmethod
     def are_as_recorded(self, table: str, records: Mapping[date, DayRecord]) -> bool:

@@ -6,7 +6,7 @@ Their ids travel in staging tables: in a statement or a parameter, they would st
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import polars as pl
@@ -37,7 +37,7 @@ class BigQueryClientRows(ClientRows):
         scratch: Path,
         cleanup: ExitStack,
     ) -> None:
-        self._dataset, self._clients, self._mirrored = dataset, clients, mirrored
+        self._dataset, self._clients, self._mirrored = dataset, clients, cache(mirrored)
         self._scratch, self._cleanup = scratch, cleanup
 
     def read(self, table: Table, days: Sequence[date]) -> pl.DataFrame:
@@ -51,6 +51,9 @@ class BigQueryClientRows(ClientRows):
     def columns(self, table: Table, day: date) -> set[str]:
         with explained(f"read {table.name}"):
             return set(dtypes_of(self._dataset.get(table.name).schema))
+
+    def files(self, table: Table, day: date) -> list[str]:
+        return self._mirrored(table.name).get(day, [])
 
     def _select(self, table: Table, days: Sequence[date]) -> list[pl.DataFrame]:
         dataset, connection = self._dataset, self._dataset.connection

@@ -4,7 +4,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +25,7 @@ from usage_platform.store.bigquery.schema import dtypes_of
 from usage_platform.store.bigquery.state import BigQueryState
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import scan_files, scratch_folder, write_file
-from usage_platform.store.patches import ClientRows, Patch, columns_of, write_patched_days
+from usage_platform.store.patches import ClientRows, Patch, columns_of
 from usage_platform.store.state import State
 from usage_platform.store.tables import SHORT_TERM_DAYS, TableStore, Transfer, lost_for_good
 from usage_platform.tables.views import VIEWS
@@ -137,16 +136,11 @@ class BigQueryTables(TableStore):
         with scratch_folder(self._root) as scratch, ExitStack() as cleanup:
             yield patching.BigQueryClientRows(self.dataset, clients, self._mirror.files, scratch, cleanup)
 
-    def stage_patches(self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]) -> None:
-        mirrored = {day: replace(patch, holders=None) for day, patch in patches.items()}
-        is_read_often = self.catalog.is_read_often(table)
-        write_patched_days(self._mirror.files(table), mirrored, folders, is_read_often=is_read_often)
-
     def publish_patches(
         self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
     ) -> Transfer:
         columns = {name: dtype for patch in patches.values() for name, dtype in patch.rows.schema.items()}
-        mirrored, transfers = patches.keys() & self._mirror.files(table).keys(), []
+        transfers = []
         with explained(f"publish {table}"), scratch_folder(self._root) as scratch:
             self._state.confirm_lock()
             main = self.dataset.widen(table, columns)
@@ -155,6 +149,7 @@ class BigQueryTables(TableStore):
                 for span in spans.covering(days):
                     within = {day: patches[day] for day in days if span.first <= day <= span.last}
                     transfers.append(patching.merge(self.dataset, self._state.lease, home, within, scratch))
+        mirrored = (day for day, folder in folders.items() if folder.exists())
         self._keep_in_mirror(table, {day: sorted(folders[day].glob("part-*.parquet")) for day in mirrored})
         return self._total(transfers, main)
 

@@ -13,7 +13,7 @@ from upath import UPath
 
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import ALL_SAMPLES, count_rows, samples_of
-from usage_platform.store.patches import FILE, ClientRows, Patch, columns_of, read_clients, write_patched_days
+from usage_platform.store.patches import FILE, ClientRows, Patch, columns_of, read_clients
 from usage_platform.store.seals import seal_of, size_of
 from usage_platform.store.state import State, StateStore
 from usage_platform.store.tables import TableStore, Transfer
@@ -61,10 +61,6 @@ class ParquetTables(TableStore):
 
     def client_rows(self, clients: pl.Series) -> AbstractContextManager[ClientRows]:
         return nullcontext(_ClientRows(self, clients))
-
-    def stage_patches(self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]) -> None:
-        files = self.files(self.stored_name(table), patches)
-        write_patched_days(files, patches, folders, is_read_often=self.catalog.is_read_often(table))
 
     def publish_patches(
         self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
@@ -175,7 +171,7 @@ class _ClientRows(ClientRows):
         self._folders = cache(lambda table: tables._day_folders(tables.stored_name(table)))
 
     def read(self, table: Table, days: Sequence[date]) -> pl.DataFrame:
-        files = [file for day in days for file in self._files(table, day)]
+        files = [file for day in days for file in self.files(table, day)]
         if len(days) > 1 or table.key != ("client_id",):
             return read_clients(table, files, self._clients)
         # With one row for each client, the search ends once all are found. A row that is carried from day
@@ -189,9 +185,9 @@ class _ClientRows(ClientRows):
         return rows
 
     def columns(self, table: Table, day: date) -> set[str]:
-        return set(columns_of(self._files(table, day)))
+        return set(columns_of(self.files(table, day)))
 
-    def _files(self, table: Table, day: date) -> list[str]:
+    def files(self, table: Table, day: date) -> list[str]:
         folders = self._folders(table.name)
         return _parts(folders[day]) if day in folders else []
 
