@@ -24,10 +24,10 @@ class Script:
         self._catalog, self._config = catalog, catalog.config
         self._store = Path(self._config.store.path)
         # Locally `raw_hits` has no files: only the product's readers make it from the archive.
-        self._tables = [name for name in table_names(catalog) if name not in (*VIEWS, "raw_hits")]
-        self._tables += sorted(
-            {name for view in VIEWS.values() for name in view.reads} - {*self._tables, *VIEWS}
-        )
+        shown = [name for name in table_names(catalog) if name not in (*VIEWS, "raw_hits")]
+        # The tables that only views read get a schema of their own, out of a BI tool's main list.
+        self._internal = {name for view in VIEWS.values() for name in view.reads} - {*shown, *VIEWS}
+        self._tables = [*shown, *sorted(self._internal)]
 
     def placeholders(self) -> dict[Path, pl.DataFrame]:
         """For each table a file without rows, which gives its declared columns while it has no days."""
@@ -35,15 +35,25 @@ class Script:
 
     def statements(self) -> list[str]:
         config = self._config
-        statements = [DEFINITIONS, "CREATE SCHEMA bits28", *map(_macro, MACROS)]
+        statements = [DEFINITIONS, "CREATE SCHEMA internal; CREATE SCHEMA bits28", *map(_macro, MACROS)]
         for name in self._tables:
-            statements += _view(name, self._read(name), self._catalog[name].description)
+            statements += self._view(name, self._read(name), self._catalog[name].description)
         for view in VIEWS.values():
-            statements += _view(view.name, self._view_sql(view.name), view.description)
+            statements += self._view(view.name, self._view_sql(view.name), view.description)
         for key, name in TABLE_ID_KEYS.items():
             if (own := getattr(config.load, key)) and own.lower() != name:
-                statements += _view(own, f"FROM {name}", f"Another name of `{name}`.")
+                statements += self._view(own, f"FROM {name}", f"Another name of `{name}`.")
         return statements
+
+    def _schema(self, name: str) -> str:
+        return "internal" if name in self._internal else "main"
+
+    def _view(self, name: str, sql: str, description: str) -> list[str]:
+        place = exp.table_(name, self._schema(name), quoted=True).sql("duckdb")
+        return [
+            f"CREATE VIEW {place} WITH (defer_binding) AS {sql}",
+            f"COMMENT ON VIEW {place} IS {_text(description)}",
+        ]
 
     def _view_sql(self, name: str) -> str:
         view = VIEWS[name]
@@ -53,7 +63,8 @@ class Script:
         columns = {
             table: self._declared(table).columns for table in view.reads if table in (*self._tables, *ALIASES)
         }
-        return to_duckdb(parse_one(view.render(self._config, columns, "main.{}".format), read="bigquery"))
+        sql = view.render(self._config, columns, lambda table: f"{self._schema(table)}.{table}")
+        return to_duckdb(parse_one(sql, read="bigquery"))
 
     def _declared(self, table: str) -> pl.DataFrame:
         rows = pl.DataFrame(schema=self._catalog[table].dtypes)
@@ -78,14 +89,6 @@ def _macro(name: str) -> str:
     parameters = [exp.column(parameter, quoted=True) for parameter in MACROS[name][0]]
     body = to_duckdb(exp.paren(macro_body(name, list(parameters))))
     return f'CREATE MACRO bits28."{name}"({", ".join(each.sql("duckdb") for each in parameters)}) AS {body}'
-
-
-def _view(name: str, sql: str, description: str) -> list[str]:
-    quoted = exp.to_identifier(name, quoted=True).sql("duckdb")
-    return [
-        f"CREATE VIEW {quoted} WITH (defer_binding) AS {sql}",
-        f"COMMENT ON VIEW {quoted} IS {_text(description)}",
-    ]
 
 
 def _text(value: str) -> str:
