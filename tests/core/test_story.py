@@ -13,7 +13,7 @@ from usage_platform.sample.exports import write_export
 from usage_platform.sample.story import tell_story
 from usage_platform.sample.world import RATES
 
-pytestmark = pytest.mark.filterwarnings("ignore:Revenue leaves out")
+pytestmark = pytest.mark.filterwarnings("ignore:Revenue leaves out", "ignore:Built under other settings")
 FORMATS = ("ga4", "snowplow", "posthog", "mixpanel", "amplitude")
 
 

@@ -31,9 +31,9 @@ class Senders:
     def __init__(self, people: Users) -> None:
         self._people, history = people, people.history
         dtypes = history.store.catalog["id_links"].dtypes
-        columns = {name: dtypes[name] for name in ("client_id", "key", "value", "first_tstamp")}
+        columns = {name: dtypes[name] for name in ("client_id", "key", "value", "first_tstamp", "has_hits")}
         log = history.store.tables.scan_columns("id_links", history.days, columns)
-        logins = people.identify(log.filter(key=LOGIN).drop_nulls("first_tstamp")).collect()
+        logins = people.identify(log.filter("has_hits", key=LOGIN).drop_nulls("first_tstamp")).collect()
         earliest = logins.sort("first_tstamp", "value").unique("client_id", keep="first")
         owners = earliest.select("value", pl.col(USER).alias(_GUEST)).unique().unique("value", keep="none")
         guests = logins.join(owners, on="value").filter(pl.col(USER) != pl.col(_GUEST))

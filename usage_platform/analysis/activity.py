@@ -82,7 +82,7 @@ def answer(
     return Answer(
         "active-users",
         slicing.named(frame),
-        f"Active {NOUNS[level]}: one is active on a day on which it {words}",
+        f"Active {NOUNS[level]}: a user is active on a day on which it {words}",
         (days[0], days[-1]),
         level,
         slicing.names(frame),

@@ -86,7 +86,9 @@ def answer(
             *CohortSize.COLUMNS,
         )
     )
-    notes = ["Payers paid more than was refunded in the period. The last column adds up the row's own users."]
+    notes = [
+        "Payers paid more than was refunded in the period. cumulative_per_user follows the row's own users."
+    ]
     notes += [WARM_UP_NOTE] if frame["is_warm_up"].any() else []
     notes += [CohortSize.NOTE] if frame["is_partial"].any() else []
     warm_up = pl.when("is_warm_up").then(pl.lit(", warm-up")).otherwise(pl.lit(""))

@@ -25,7 +25,7 @@ UNATTRIBUTED = "(unattributed)"
 _WORDS = {
     "first": "the first session",
     "last": "the last session",
-    "last-non-direct": "the last session that was not Direct, else the last one,",
+    "last-non-direct": "the last non-direct session",
     "linear": "all sessions alike",
 }
 # One user, as it stood at some of its conversions.
@@ -79,15 +79,15 @@ def answer(
         "conversions", *slicing.keys, descending=[True, *[False] * len(slicing.keys)], nulls_last=True
     )
     total = money(float(sums["revenue"].sum()), history.currency)
-    notes = [f"In all: {sums['conversions'].sum():,.0f} conversions, with revenue of {total}."]
+    notes = [f"Conversions in all: {sums['conversions'].sum():,.0f}. Their revenue: {total}."]
     lacking = (
-        f"The window of {early:,} of the range's {met:,} conversions begins before the tables do, "
+        f"For {early:,} of {met:,} conversions the window begins before the tables do, "
         "so earlier sessions may be missing."
     )
     return scope.answer(
         "attribution",
         frame,
-        f"Conversions `{text}` of {scope.noun}, credited to {_WORDS[model]} within {window}",
+        f"Conversions `{text}` of {scope.noun}, credited to {_WORDS[model]} in the {window} before each",
         notes=notes,
         left_out=[lacking] if early else [],
     )

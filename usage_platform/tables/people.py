@@ -17,7 +17,8 @@ _GUESTS = f"""
   LEFT JOIN (
     SELECT value, MIN(profile_id) AS person_
     FROM (
-      SELECT client_id, value FROM {{id_links}} WHERE key = '{LOGIN}' AND first_tstamp IS NOT NULL
+      SELECT client_id, value FROM {{id_links}}
+      WHERE key = '{LOGIN}' AND has_hits AND first_tstamp IS NOT NULL
       QUALIFY ROW_NUMBER() OVER (PARTITION BY client_id ORDER BY first_tstamp, value) = 1
     ) JOIN {{client_profiles}} USING (client_id)
     GROUP BY value
