@@ -70,7 +70,7 @@ def table_assets(
     def assets(context: dg.AssetExecutionContext, project: StoreResource) -> Iterator[Any]:
         has_days = context.has_partition_key or context.has_partition_key_range
         requested = [date.fromisoformat(key) for key in context.partition_keys] if has_days else []
-        with PlainFailures(), reusing_connections(context.instance, context.run.run_id):
+        with PlainFailures(), reusing_connections(context.instance):
             try:
                 with project.open() as store, store.lock(context.log.info):
                     figures, moved = {}, []

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,31 +13,38 @@ import sqlalchemy
 _BUSY_SECONDS = 30
 _INDEX = "index"
 # Dagster does not document these. Where one is missing, its event log works as it comes.
-_METHODS = ("conn_string_for_shard", "run_connection", "index_connection")
+_METHODS = ("conn_string_for_shard", "run_connection", "index_connection", "has_table")
 
 
 @contextmanager
-def reusing_connections(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+def reusing_connections(instance: dg.DagsterInstance) -> Iterator[None]:
     """Keeps the event log's connections open meanwhile, if it is SQLite. Any other is left alone.
 
     Dagster makes a new engine for each statement, which costs a year of small days more than computing them.
     """
     storage: Any = instance.event_log_storage
-    if not all(hasattr(storage, name) for name in _METHODS):
+    if not all(hasattr(storage, name) and name not in vars(storage) for name in _METHODS):
         yield
         return
     connect_to_run = storage.run_connection
+
+    @cache
+    def engine(shard: str) -> sqlalchemy.Engine:
+        # Dagster's own connection makes the tables.
+        with connect_to_run(shard):
+            made = _engine(storage.conn_string_for_shard(shard))
+        stack.callback(made.dispose)
+        return made
+
+    hooks = {
+        "run_connection": lambda run_id: engine(run_id).begin(),
+        "index_connection": lambda: engine(_INDEX).begin(),
+        "has_table": cache(storage.has_table),
+    }
     with ExitStack() as stack:
-        run, index = (_engine(storage.conn_string_for_shard(shard)) for shard in (run_id, _INDEX))
-
-        def run_connection(run_id: str | None = None, own: str = run_id) -> AbstractContextManager[Any]:
-            return run.begin() if run_id == own else connect_to_run(run_id)
-
-        for name, hook in (("run_connection", run_connection), ("index_connection", index.begin)):
+        for name, hook in hooks.items():
             setattr(storage, name, hook)
-            stack.callback(vars(storage).pop, name, None)
-        stack.callback(run.dispose)
-        stack.callback(index.dispose)
+            stack.callback(delattr, storage, name)
         yield
 
 

@@ -104,11 +104,12 @@ def catch_up(store: Store, progress: Progress, receipt: Receipt | None = None) -
     if plan.has_work:
         from usage_platform.definitions import build_definitions
         from usage_platform.orchestration import launch
+        from usage_platform.resources.event_log import reusing_connections
 
         progress.planned(len(plan.stale))
         definitions = build_definitions(store.config, prefix=None, on_day=progress.computed, report=False)
         unreported: Receipt | None = receipt
-        with launch.open_instance(store.config) as instance:
+        with launch.open_instance(store.config) as instance, reusing_connections(instance):
             while plan.has_work:
                 launch.build_stretch(instance, definitions, unreported)
                 unreported = None

@@ -11,6 +11,7 @@ from tests.orchestration.support import key_of, latest_check, rows_of
 from tests.support import hit
 from usage_platform import runner
 from usage_platform.orchestration.launch import open_instance
+from usage_platform.resources import event_log
 
 ROOT = Path(__file__).parents[2]
 RELEASED_SETTINGS = """\
@@ -73,3 +74,12 @@ def test_no_private_or_undeclared_module_of_dagster_is_used():
     ]
     assert files
     assert [file.name for file in files if private.search(file.read_text())] == []
+
+
+def test_an_event_log_without_the_expected_methods_is_left_as_it_is(project, monkeypatch):
+    monkeypatch.setattr(event_log, "_METHODS", (*event_log._METHODS, "renamed_by_dagster"))
+    monkeypatch.setattr(event_log, "_engine", None)
+    project.deliver(hit("a"))
+    runner.run(project.config)
+    with open_instance(project.config) as instance:
+        assert len(instance.get_materialized_partitions(dg.AssetKey("hits"))) == 1

@@ -1,6 +1,7 @@
 """The task file's rules as polars expressions over flat hits. None of them is ever null."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import polars as pl
 
@@ -56,6 +57,7 @@ def dimension(entry: str | ComputedDimension, timezone: str) -> pl.Expr:
     return value.cast(pl.String)
 
 
+@lru_cache
 def metric(sql: str, timezone: str) -> Metric:
     return compile_metric(sql, HIT_COLUMNS, timezone)
 
@@ -65,6 +67,7 @@ def fields_in(expressions: Iterable[pl.Expr]) -> set[str]:
     return {name for expression in expressions for name in expression.meta.root_names()}
 
 
+@lru_cache
 def hit_condition(sql: str, timezone: str) -> pl.Expr:
     return compile_condition(sql, HIT_COLUMNS, open_fields=True, timezone=timezone)
 

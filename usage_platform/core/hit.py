@@ -197,7 +197,7 @@ def with_fields(hits: Frame, names: Iterable[str]) -> Frame:
 
 def nest(frame: Frame) -> Frame:
     """Turns dotted columns into structs."""
-    return frame.select(_nested({name: pl.col(name) for name in frame.collect_schema()}))
+    return frame.select(_nesting(tuple(frame.collect_schema())))
 
 
 def flatten(frame: Frame) -> Frame:
@@ -205,6 +205,11 @@ def flatten(frame: Frame) -> Frame:
     return frame.select(
         leaf for name, dtype in frame.collect_schema().items() for leaf in _leaves(pl.col(name), name, dtype)
     )
+
+
+@lru_cache
+def _nesting(names: tuple[str, ...]) -> list[pl.Expr]:
+    return _nested({name: pl.col(name) for name in names})
 
 
 def _nested(columns: Mapping[str, pl.Expr]) -> list[pl.Expr]:

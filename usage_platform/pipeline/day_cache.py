@@ -148,7 +148,8 @@ class DayCache:
         if table.condense and table.name in self._unfolded and self._unfolded[table.name][0] <= until:
             day, frame = self._unfolded.pop(table.name)
             since, past = self._condensed.pop(table.name, (day, frame.clear()))
-            if (condensed := table.condense(past, frame)).height <= MEMORY_ROWS:
+            condensed = table.condense(past, frame) if frame.height else past
+            if condensed.height <= MEMORY_ROWS:
                 self._condensed[table.name] = since, condensed
 
     def preload(self, table: Table, days: Sequence[date]) -> None:
@@ -164,7 +165,9 @@ class DayCache:
         if table.name not in self._condensed or days[0] != self._context.first_day:
             return self.scan(table, days)
         since, condensed = self._condensed[table.name]
-        return pl.concat([self.scan(table, [day for day in days if day < since]), condensed.lazy()])
+        if earlier := [day for day in days if day < since]:
+            return pl.concat([self.scan(table, earlier), condensed.lazy()])
+        return condensed.lazy()
 
     def scan(self, table: Table, days: Sequence[date]) -> pl.LazyFrame:
         """Consecutive days, in order, with the columns that today's settings give the table."""

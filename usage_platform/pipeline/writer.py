@@ -23,7 +23,9 @@ class BackgroundWriter:
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._pending: dict[str, Future[None]] = {}
-        self._unchecked: dict[Table, list[pl.DataFrame]] = defaultdict(list)
+        # The days that wait to be checked.
+        self._attached: dict[Table, list[pl.DataFrame]] = defaultdict(list)
+        self._detached: dict[Table, list[pl.DataFrame]] = defaultdict(list)
 
     def __enter__(self) -> "BackgroundWriter":
         return self
@@ -35,7 +37,7 @@ class BackgroundWriter:
         if error is None:
             for future in self._pending.values():
                 future.result()
-            for table in list(self._unchecked):
+            for table in [*(self._detached | self._attached)]:
                 self._audit(table)
 
     def submit(self, table: Table, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool) -> None:
@@ -48,16 +50,22 @@ class BackgroundWriter:
             self._pending.pop(table).result()
 
     def _stage(self, table: Table, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool) -> None:
-        unchecked = self._unchecked[table]
-        if frame.height + sum(map(len, unchecked)) >= _AUDIT_ROWS:
-            unchecked.append(frame)
+        self._attached[table].append(frame)
+        if sum(map(len, self._attached[table] + self._detached[table])) >= _AUDIT_ROWS:
             self._audit(table)
-        else:
-            # Even a day's few rows of `trash` would keep all its hits' text in memory.
-            unchecked.append(frame if table.is_large else detached(frame))
+            if table.is_large:
+                self._detach()
         if files:
             write_files(frame, files, is_read_often=is_read_often)
 
     def _audit(self, table: Table) -> None:
-        frames = self._unchecked.pop(table)
-        audit(table, frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=True))
+        audit(table, _joined(self._detached.pop(table, []) + self._attached.pop(table, [])))
+
+    def _detach(self) -> None:
+        """Copies what waits, since even a day's few rows of `trash` hold all its hits' text in memory."""
+        for table in [table for table in self._attached if not table.is_large]:
+            self._detached[table].append(detached(_joined(self._attached.pop(table))))
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal", rechunk=True)

@@ -4,6 +4,7 @@ import gzip
 import io
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ from usage_platform.sources.split import Split, split_file
 from usage_platform.sources.survey import Survey
 
 _MOST_UNPACKED_BYTES = 8 * MB
+_NO_VERDICTS = pl.DataFrame(schema={"file": pl.Int64, "is_hit": pl.Boolean, "is_odd": pl.Boolean})
 _CLOCK = re.compile(rb"\d:\d\d:\d\d")
 
 
@@ -101,18 +103,26 @@ def split_joined(
         return everyone
 
     lengths = pl.Series([each.length for each in files], dtype=pl.Int64)
-    ends, verdicts = (
-        lengths.cum_sum(),
-        [pl.DataFrame(schema={"file": pl.Int64, "is_hit": pl.Boolean, "is_odd": pl.Boolean})],
-    )
+    ends = lengths.cum_sum()
+    # Judged together, since most of what a few rows cost is the call.
+    alike: dict[tuple[str, bool], list[pl.DataFrame]] = defaultdict(list)
     for part in split.rows:
         rows = pl.read_parquet(into / f"{part}.parquet", glob=False, hive_partitioning=False)
         place = rows.get_column(ROW, default=pl.int_range(1, rows.height + 1, eager=True)) - has_header
         file = ends.search_sorted(place).cast(pl.Int64)
         numbers = (file + 1) * FILE_STRIDE + place - (ends - lengths).gather(file) + has_header
-        rows.with_columns(numbers.alias(ROW)).write_parquet(into / f"{part}.parquet", statistics=False)
-        verdicts.append(_judge(to_hits(rows, split.reading, b""), file, part != UNDATED, has_header))
-    found = pl.concat(verdicts).group_by("file").agg(pl.len(), pl.any("is_hit"), pl.any("is_odd"))
+        rows = rows.with_columns(numbers.alias(ROW))
+        rows.write_parquet(into / f"{part}.parquet", compression_level=1, statistics=False)
+        alike[str(rows.schema), part != UNDATED].append(rows)
+    verdicts = [
+        _judge(pl.concat(parts, rechunk=True), split, is_dated, has_header)
+        for (_, is_dated), parts in alike.items()
+    ]
+    found = (
+        pl.concat([_NO_VERDICTS, *verdicts])
+        .group_by("file")
+        .agg(pl.len(), pl.any("is_hit"), pl.any("is_odd"))
+    )
     # A title above the header would come again with each file, as rows that are none.
     is_titled = has_header and found.height > 0 and not _starts_below_header(into, split)
     counts = dict(found.select("file", "len").rows())
@@ -124,11 +134,11 @@ def split_joined(
     )
 
 
-def _judge(hits: pl.DataFrame, file: pl.Series, is_dated: bool, is_delimited: bool) -> pl.DataFrame:
+def _judge(rows: pl.DataFrame, split: Split, is_dated: bool, is_delimited: bool) -> pl.DataFrame:
     """Alone, a file without a hit may be refused, and one with ids like `7.0` may be read as meaning `7`."""
     ids = pl.selectors.matches(r"^(client_id|hit_id|ids\..*)$")
-    return hits.select(
-        file=file,
+    return to_hits(rows, split.reading, b"").select(
+        file=rows[ROW] // FILE_STRIDE - 1,
         is_hit=pl.col("client_id").is_not_null() & is_dated,
         is_odd=pl.any_horizontal(ids.str.ends_with(".0")).fill_null(False) & is_delimited,
     )

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import lru_cache
 
 import sqlglot
 from sqlglot import exp
@@ -54,6 +55,7 @@ def parse_condition(sql: str) -> exp.Expr:
     return statements[0]
 
 
+@lru_cache
 def as_appended(sql: str) -> str | None:
     """The condition that the text makes when it follows `WHERE TRUE`. None if it is all comments."""
     tokens = tokenize(sql)

@@ -37,15 +37,13 @@ def write_files(frame: pl.DataFrame, files: Sequence[UPath], *, is_read_often: b
 
 
 def _sink(frame: pl.DataFrame | pl.LazyFrame, file: UPath, is_read_often: bool) -> pl.LazyFrame:
-    nested = nest(frame.lazy())
-    has_categories = any(isinstance(dtype, pl.Categorical) for dtype in frame.collect_schema().dtypes())
-    return nested.sink_parquet(
+    return nest(frame.lazy()).sink_parquet(
         str(file),
         # LZ4 takes twice the room, and a third of the time to read.
         compression="lz4" if is_read_often else "zstd",
         compression_level=None if is_read_often else 1,
         statistics=False,
-        metadata=_as_text(tuple(nested.collect_schema().items())) if has_categories else None,
+        metadata=_as_text(tuple(frame.collect_schema().items())),
         sync_on_close="data",
         mkdir=True,
         lazy=True,
@@ -53,10 +51,12 @@ def _sink(frame: pl.DataFrame | pl.LazyFrame, file: UPath, is_read_often: bool) 
 
 
 @lru_cache
-def _as_text(schema: tuple[tuple[str, pl.DataType], ...]) -> dict[str, str]:
-    """The footer of a file whose categorical columns were text. In Parquet itself they are the same."""
+def _as_text(schema: tuple[tuple[str, pl.DataType], ...]) -> dict[str, str] | None:
+    """The footer of a file whose categorical columns, if any, were text. In Parquet they are the same."""
+    if not any(isinstance(dtype, pl.Categorical) for _, dtype in schema):
+        return None
     file = io.BytesIO()
-    pl.DataFrame(schema=dict(schema)).cast({pl.Categorical: pl.String}).write_parquet(file)
+    nest(pl.DataFrame(schema=dict(schema)).cast({pl.Categorical: pl.String})).write_parquet(file)
     return pl.read_parquet_metadata(io.BytesIO(file.getvalue()))
 
 

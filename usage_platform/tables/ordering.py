@@ -10,6 +10,7 @@ from usage_platform.tables.table import Day, Step
 # Present when a day's rows come from several deliveries. It never decides an order.
 DELIVERY = "_delivery"
 _NOT_CONTENT = {DELIVERY, "client_id", "tstamp", "sequence", "original_revenue"}
+_COPIED_TEXT = [pl.col(pl.String) + "", pl.col(pl.List(pl.String)).list.eval(pl.element() + "")]
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def _first_rows(values: pl.Series) -> pl.Series:
 
 def detached(frame: Frame) -> Frame:
     """Copies the text, so that a few rows do not keep alive the buffers of all those they were taken from."""
-    return frame.with_columns(pl.col(pl.String) + "", pl.col(pl.List(pl.String)).list.eval(pl.element() + ""))
+    return frame.with_columns(_COPIED_TEXT)
 
 
 def timeline(raw: pl.DataFrame) -> Timeline:

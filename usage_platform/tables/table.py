@@ -144,12 +144,16 @@ class Table(Step[pl.DataFrame | pl.LazyFrame]):
 
     def conform(self, frame: Frame) -> Frame:
         """The table's columns of a frame, in order and as they are held in memory."""
-        if self.is_open:
-            return frame.select(n for n in frame.collect_schema() if n in self.columns or is_open_field(n))
-        return frame.select(
-            pl.col(name).cast(pl.Categorical) if column.is_category else name
+        if not self.is_open:
+            return frame.select(self._held)
+        return frame.drop(n for n in frame.collect_schema() if not (n in self.columns or is_open_field(n)))
+
+    @cached_property
+    def _held(self) -> list[pl.Expr]:
+        return [
+            pl.col(name).cast(pl.Categorical) if column.is_category else pl.col(name)
             for name, column in self.columns.items()
-        )
+        ]
 
 
 class Day(ABC):
