@@ -110,6 +110,11 @@ class Accounts(Users):
     def first_seen(self) -> pl.LazyFrame:
         return self.daily(date.min, date.max).group_by(USER).agg(first_seen_date=_DAY.min())
 
+    def sessions_of(
+        self, users: pl.DataFrame, first: date, last: date, columns: Collection[str]
+    ) -> pl.LazyFrame:
+        return self.sessions(first, last, columns).join(users.lazy(), on=USER)
+
     def early_sessions(self, columns: Collection[str]) -> pl.LazyFrame:
         is_earliest = pl.col("start_tstamp") == pl.min("start_tstamp").over(USER)
         batches = self.history.batches(date.min, date.max, "sessions")

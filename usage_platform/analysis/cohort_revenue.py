@@ -109,7 +109,11 @@ def _amounts(scope: Scope, members: pl.DataFrame, periods: Periods) -> pl.DataFr
     starts = periods.windows(members["anchor_date"]).sort("first")
     daily = (scope.users.daily(date.min, date.max, ["revenue"], table) for table in _TABLES)
     found = pl.concat(rows.select(USER, "submission_date", "revenue").drop_nulls() for rows in daily)
-    dated = found.join(members.lazy(), on=USER, how="left").sort("submission_date").collect()
+    dated = (
+        found.join(members.lazy(), on=USER, how="left", build_side="force_left")
+        .sort("submission_date")
+        .collect()
+    )
     placed = dated.join_asof(
         starts, left_on="submission_date", right_on="first", by="anchor_date", check_sortedness=False
     )

@@ -5,15 +5,18 @@ where its run begins and ends, and the cost does not grow with the number of ses
 """
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal, Unpack, get_args
 
+import numpy as np
 import polars as pl
 
 from usage_platform.analysis.answer import DECIMALS, Answer, NothingToMeasureError, Result, money
 from usage_platform.analysis.history import BATCH_ROWS, Settings
 from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.scope import Scope, Selection, open_scope
+from usage_platform.analysis.sorting import sort_breaking_ties
 from usage_platform.analysis.steps import Step, parse_step, parse_window, require_met
 from usage_platform.analysis.users import USER
 from usage_platform.core.days import day_of, start_of
@@ -116,9 +119,16 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     lanes = conversions.select(USER, *traits).unique().with_row_index(_LANE)
     conversions = conversions.join(lanes, on=[USER, *traits], nulls_equal=True)
 
-    first, last = conversions.select(first=pl.min("tstamp") - window, last=pl.max("submission_date")).row(0)
-    sessions = _sessions(scope, lanes, day_of(first, scope.history.config.timezone), last, origins)
-    runs = _runs(conversions, sessions, model, window)
+    since, until = conversions.select(since=pl.min("tstamp") - window, until=pl.max("tstamp")).row(0)
+    key = partial(_key, since=since, until=until, lanes=lanes.height)
+    first, last = (day_of(moment, scope.history.config.timezone) for moment in (since, until))
+    columns = sorted({*origins, "channel_group"})
+    theirs = scope.users.sessions_of(lanes.select(USER, _LANE), first, last, columns)
+    theirs = theirs.filter(pl.col("start_tstamp").is_between(since, until))
+    keyed = theirs.select(_LANE, key(pl.col("start_tstamp")), "client_id", *columns).collect()
+    sessions = sort_breaking_ties(keyed, [_KEY], ["client_id"])
+    ends = {_FIRST: key(pl.col("tstamp") - window), _LAST: key(pl.col("tstamp"))}
+    runs = _runs(conversions.with_columns(**ends).sort(_LAST), sessions, model)
     has_session = pl.col(_FIRST) <= pl.col(_LAST)
     credited = sessions.with_columns(_shares(runs.filter(has_session), sessions.height)).drop_nulls(_COUNT)
     unattributed = runs.filter(~has_session).with_columns(
@@ -128,27 +138,17 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     return shares.with_columns(lanes[shares[_LANE]].select(traits))
 
 
-def _sessions(scope: Scope, lanes: pl.DataFrame, first: date, last: date, origins: list[str]) -> pl.DataFrame:
-    """The sessions of each lane's user, in the order of `_KEY`."""
-    columns = sorted({*origins, "channel_group"})
-    theirs = scope.users.sessions(first, last, columns).join(lanes.lazy().select(USER, _LANE), on=USER)
-    rows = theirs.select(_LANE, _key(pl.col("start_tstamp")), "client_id", *columns).collect()
-    return rows.sort(_KEY, "client_id")
-
-
-def _key(moment: pl.Expr) -> pl.Expr:
+def _key(moment: pl.Expr, since: datetime, until: datetime, lanes: int) -> pl.Expr:
     """One number that orders by lane and then by time."""
-    return (pl.col(_LANE).cast(pl.Int128) * (1 << 62) + moment.dt.epoch("us")).alias(_KEY)
+    span = (until - since) // timedelta.resolution + 1
+    lane = pl.col(_LANE).cast(pl.Int64 if lanes * span < 1 << 63 else pl.Int128)
+    return (lane * span + (moment - since).dt.total_microseconds()).alias(_KEY)
 
 
-def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model, window: timedelta) -> pl.DataFrame:
-    """Adds the places in `sessions` of the `_FIRST` and `_LAST` to credit. With none, they are reversed."""
-    conversions = conversions.sort(_key(pl.col("tstamp")))
-
-    def place(moment: pl.Expr, side: Literal["left", "right"]) -> pl.Series:
-        return sessions[_KEY].search_sorted(conversions.select(_key(moment)).to_series(), side).cast(pl.Int64)
-
-    first, last = place(pl.col("tstamp") - window, "left"), place(pl.col("tstamp"), "right") - 1
+def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model) -> pl.DataFrame:
+    """Turns `_FIRST` and `_LAST` from keys into the places of the sessions to credit."""
+    first = sessions[_KEY].search_sorted(conversions[_FIRST], "left").cast(pl.Int64)
+    last = sessions[_KEY].search_sorted(conversions[_LAST], "right").cast(pl.Int64) - 1
     if model == "first":
         last = last.clip(upper_bound=first)
     if model == "last-non-direct" and sessions.height:
@@ -163,10 +163,14 @@ def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model, windo
 def _shares(runs: pl.DataFrame, sessions: int) -> pl.DataFrame:
     """Each session's `_COUNT` and `_REVENUE`, which are null if it is in no run."""
     length = pl.col(_LAST) - pl.col(_FIRST) + 1
-    values = {"runs": pl.lit(1, pl.Int64), _COUNT: 1 / length, _REVENUE: pl.col(_REVENUE) / length}
-    rises = runs.select(place=_FIRST, **values)
-    falls = runs.select(place=pl.col(_LAST) + 1, **{name: -value for name, value in values.items()})
-    steps = pl.concat([rises, falls]).group_by("place").sum()
-    places = pl.select(place=pl.int_range(sessions))
-    levels = places.join(steps, on="place", how="left", maintain_order="left").fill_null(0)
-    return levels.select(pl.when(pl.col("runs").cum_sum() > 0).then(pl.col(_COUNT, _REVENUE).cum_sum()))
+    ends = pl.concat([runs[_FIRST], runs[_LAST] + 1]).to_numpy()
+
+    def level(value: pl.Expr) -> pl.Series:
+        rise = runs.select(value).to_series().to_numpy()
+        return pl.Series(
+            np.bincount(ends, np.concatenate([rise, -rise]), sessions + 1).cumsum()[:-1], dtype=pl.Float64
+        )
+
+    is_outside = level(length / length) == 0
+    shares = {_COUNT: 1 / length, _REVENUE: pl.col(_REVENUE) / length}
+    return pl.DataFrame({name: level(share).set(is_outside, None) for name, share in shares.items()})

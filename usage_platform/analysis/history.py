@@ -125,11 +125,14 @@ class History:
         self.require_fields(fields)
         wanted = sorted({"submission_date", "client_id", *fields})
         declared = self.store.catalog["hits"].dtypes
-        read = {*wanted, "session.number", "system.is_counted", "is_repeat"}
+        days = [day for day in days if day >= before]
+        is_counted = pl.col("system.is_counted")
+        # Days of store format 1 have no passive hits, and neither of the two flags.
+        if any("passive_daily" not in self.state.days[day].rows for day in days):
+            is_counted = is_counted.fill_null(pl.col("session.number").is_not_null())
+        read = {*wanted, *is_counted.meta.root_names(), "is_repeat"}
         dtypes = {name: declared.get(name, pl.String()) for name in sorted(read)}
-        hits = self.store.tables.scan_columns("hits_all", [day for day in days if day >= before], dtypes)
-        # Days of store format 1 have neither of the two flags.
-        is_counted = pl.col("system.is_counted").fill_null(pl.col("session.number").is_not_null())
+        hits = self.store.tables.scan_columns("hits_all", days, dtypes)
         hits = hits.filter(is_counted).with_columns(pl.col("is_repeat").fill_null(False))
         return (hits if with_repeats else hits.filter(~pl.col("is_repeat"))).select(wanted)
 

@@ -1,12 +1,14 @@
 """The levels at which users are counted: clients, people or accounts."""
 
+from datetime import date
 from typing import Literal, cast
 
 import polars as pl
 
 from usage_platform.analysis.accounts import find_accounts
 from usage_platform.analysis.history import History
-from usage_platform.analysis.users import NAME, Users
+from usage_platform.analysis.users import NAME, USER, Users, as_user
+from usage_platform.tables.ordering import detached
 
 Level = Literal["client", "profile", "account"]
 NOUNS = {"client": "clients", "profile": "people", "account": "accounts"}
@@ -24,10 +26,13 @@ def users_at(level: Level, history: History) -> Users:
 
 def _people(history: History) -> Users:
     """Profiles as they stand on the last day, also for the days before their clients were linked."""
-    log = history.store.tables.scan("profiles", history.days, ["client_id", "profile_id"])
+    dtypes = {"client_id": pl.String(), "profile_id": pl.String()}
     has_moved = pl.col("client_id") != pl.col("profile_id")
-    moved = log.filter(has_moved).select("client_id").unique()
-    theirs = log.join(moved, on="client_id", how="semi", maintain_order="left").collect()
-    joined = theirs.unique("client_id", keep="last").filter(has_moved)
+    joined = pl.DataFrame(schema=dtypes)
+    for batch in history.batches(date.min, date.max, "profiles"):
+        log = history.store.tables.scan_columns("profiles", history.between(*batch), dtypes).collect()
+        log = pl.concat([joined, log]).with_columns(as_user("client_id"), has_moved=has_moved)
+        theirs = log.filter(pl.col(USER).is_in(pl.col(USER).filter("has_moved").implode()))
+        joined = detached(theirs.filter(pl.col(USER).is_last_distinct(), "has_moved").select(dtypes.keys()))
     oldest = joined.select(client_id=pl.col("profile_id").unique()).with_columns(profile_id="client_id")
     return Users(history, pl.concat([joined, oldest]).rename({"profile_id": NAME}))

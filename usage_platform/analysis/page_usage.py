@@ -14,6 +14,7 @@ import polars as pl
 from usage_platform.analysis.answer import Answer, NothingToMeasureError, Result
 from usage_platform.analysis.history import BATCH_ROWS, Settings
 from usage_platform.analysis.scope import Scope, Selection, open_scope
+from usage_platform.analysis.sorting import sort_breaking_ties
 from usage_platform.analysis.users import USER
 from usage_platform.core.days import DAY
 from usage_platform.tables.ordering import detached
@@ -124,19 +125,7 @@ def _with_paths(views: pl.DataFrame, needs_host: bool) -> pl.DataFrame:
 
 def _timed(views: pl.DataFrame) -> pl.DataFrame:
     session, moment = pl.col(_SESSION), pl.col("tstamp").dt.epoch("us")
-    return _in_order(views.rechunk()).with_columns(
+    return sort_breaking_ties(views, [_SESSION, "tstamp"], ["sequence", "path"]).with_columns(
         is_entry=pl.col("is_entry") & session.ne_missing(session.shift()),
         microseconds=pl.when(session == session.shift(-1)).then(moment.shift(-1) - moment),
     )
-
-
-def _in_order(views: pl.DataFrame) -> pl.DataFrame:
-    """By session, time, sequence and path. Sorting only the ties by all four is six times as fast."""
-    keys = views.select(_SESSION, "tstamp").with_row_index("row").sort(_SESSION, "tstamp")
-    repeats = pl.all_horizontal(
-        pl.col(name).eq_missing(pl.col(name).shift()) for name in (_SESSION, "tstamp")
-    )
-    places = keys.select((repeats | repeats.shift(-1)).arg_true()).to_series()
-    tied = keys["row"].gather(places)
-    order = views[tied].select(pl.arg_sort_by(_SESSION, "tstamp", "sequence", "path", nulls_last=True))
-    return views[keys["row"].scatter(places, tied.gather(order.to_series()))]

@@ -63,6 +63,20 @@ class Users:
         hits = self.history.hits(first, last, wanted)
         return self.identify(hits if keep is None else hits.filter(keep))
 
+    def sessions_of(
+        self, users: pl.DataFrame, first: date, last: date, columns: Collection[str]
+    ) -> pl.LazyFrame:
+        """As `sessions`, joined with `users` by `USER`."""
+        clients = users.with_columns(pl.col(USER).alias(_CLIENT))
+        if self.links is not None:
+            clients = users.join(self._hashed_links, on=USER, how="left").with_columns(
+                pl.coalesce(_CLIENT, USER)
+            )
+        sessions = self.history.sessions(first, last, columns).with_columns(
+            as_user("client_id").alias(_CLIENT)
+        )
+        return sessions.join(clients.lazy(), on=_CLIENT, build_side="force_right").drop(_CLIENT)
+
     def sessions(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
         """The sessions that start on these days, with `start_tstamp`."""
         return self.identify(self.history.sessions(first, last, columns), "start_tstamp")
@@ -80,7 +94,11 @@ class Users:
         """
         rows = self.history.daily(first, last, {*columns, "first_seen_date"}).filter(_DAY == _FIRST_SEEN)
         # A profile is named after its oldest client, whose first day is therefore the person's.
-        return self.identify(rows).filter(as_user("client_id") == pl.col(USER))
+        rows = rows.with_columns(as_user("client_id"))
+        if self.links is None:
+            return rows
+        younger = self._hashed_links.filter(pl.col(_CLIENT) != pl.col(USER))
+        return rows.join(younger.lazy(), left_on=USER, right_on=_CLIENT, how="anti")
 
     def first_seen(self) -> pl.LazyFrame:
         """Each `USER`'s `first_seen_date`."""
