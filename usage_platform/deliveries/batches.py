@@ -198,6 +198,7 @@ def _merge(store: Store, state: State, keys: list[str]) -> None:
         "parts": parts,
         "files": members.encode(pl.concat(listed)),
         "size": None,
+        "properties": max(each.properties for each in merged.values()),
         **counts,
     }
     state.deliveries[key] = max(merged.values(), key=lambda each: each.received).model_copy(update=changes)

@@ -198,6 +198,7 @@ def split_again(store: Store, state: State, key: str, source: Source, files: Seq
         changes = {
             "source": source,
             "reading": split.reading,
+            "properties": split.properties,
             "parts": store.archive.deposit(key, parts, split.rows),
         }
     anew = delivery.model_copy(update=changes)

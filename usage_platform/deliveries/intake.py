@@ -189,6 +189,7 @@ class Intake:
             if arrival.has_changed():
                 return False
             delivery.reading, delivery.size, rows = split.reading, size, split.rows
+            delivery.properties = split.properties
             if earlier:
                 delivery.lineage, delivery.first_row = state.lineage_of(earlier), 0
                 # Rows that the whole file now shows to be written another way are taken again.
@@ -230,6 +231,7 @@ class Intake:
         delivery, latest = self._describe(key, arrival), versions.latest_version(state, arrival.name)
         split = sources.split_parts(files, delivery.source, store.config.timezone, parts, name=arrival.name)
         delivery.reading, delivery.lineage, delivery.first_row = split.reading, fingerprint(arrival.name), 0
+        delivery.properties = split.properties
         if latest:
             delivery.lineage = state.lineage_of(latest)
         self._admit(key, delivery, parts, split.rows, restores=key if key in self._damaged else None)

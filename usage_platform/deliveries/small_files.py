@@ -90,6 +90,7 @@ def _admit(store: Store, state: State, files: list[_Opened]) -> dict[str, int]:
             source=first.source.model_copy(update={"path": None, "table": None}),
             received=datetime.now(UTC),
             reading=joined.split.reading,
+            properties=joined.split.properties,
             parts=store.archive.deposit(key, scratch, joined.split.rows),
             files=members.encode(pl.DataFrame(listed, members.SCHEMA, orient="row")),
         )

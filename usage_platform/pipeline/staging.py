@@ -139,7 +139,8 @@ class Staging:
 
     def _shards(self, days: Sequence[date]) -> list[range]:
         # The largest frame is a day's hits, or what is carried over, which takes about half as much a row.
-        rows = max(*map(self._plan.rows, days), self._carried_rows(days[0] - DAY) // 2)
+        hits = (shards.weighed_rows(self._state, self._plan, day) for day in days)
+        rows = max(*hits, self._carried_rows(days[0] - DAY) // 2)
         return shards.choose_shards(self._store.config.engine, rows)
 
     def _carried_rows(self, day: date) -> int:

@@ -149,7 +149,7 @@ def _compare(store: Store, state: State, plan: Plan, day: date) -> Change | None
     def read() -> Iterator[tuple[str, pl.DataFrame]]:
         return ((piece.lineage, read_piece(piece, day, state.key)) for piece in pieces)
 
-    held = list(read()) if plan.rows(day) <= shards.SHARD_ROWS else None
+    held = list(read()) if shards.weighed_rows(state, plan, day) <= shards.SHARD_ROWS else None
     fields: set[str] = set()
     sides, lineages = [], {piece.lineage: number for number, piece in enumerate(pieces)}
     for lineage, frame in held or read():

@@ -19,6 +19,7 @@ from usage_platform.sources.json.parsing import Parsed, parse
 from usage_platform.sources.logs import combined
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, PARSED, RESERVED, ROW, SEPARATOR
+from usage_platform.sources.values import sparse
 from usage_platform.sources.values.series import DataType, as_text, first_of, nulls, only, plain
 
 # Lists of {key, value}, of which each key becomes a column.
@@ -258,7 +259,7 @@ class Columns:
             self.names.add(name)
 
     def _add_pairs(self, name: str, lists: pl.Series) -> None:
-        pairs = lists.to_frame("pair").with_row_index("row").explode("pair").unnest("pair")
+        pairs = sparse.from_lists(lists)
         pairs = pairs.with_columns(key=as_text(pairs["key"])).drop_nulls("key")
         value = pairs["value"]
         if isinstance(value.dtype, pl.Struct):
@@ -286,11 +287,12 @@ def _filled_in(columns: list[pl.Series], cells: pl.DataFrame, height: int) -> li
     """Puts each cell into the first of one name's columns that is empty in its row, or into a new one."""
     filled: list[pl.Series] = []
     while cells.height and len(filled) < _REPEATS:
-        earlier = columns.pop(0) if columns else nulls(height)
-        is_due = cells["row"].ne_missing(cells["row"].shift()) & earlier.is_null().gather(cells["row"])
+        earlier, rows = columns[len(filled) :][:1], cells["row"].to_numpy()
+        is_due = np.diff(rows, prepend=-1) != 0
+        for column in earlier:
+            is_due &= column.gather(rows).is_null().to_numpy()
         due, cells = (cells, cells.clear()) if is_due.all() else (cells.filter(is_due), cells.filter(~is_due))
-        places = nulls(height, pl.UInt32).scatter(due["row"], np.arange(due.height))
-        filled.append(first_of(earlier, due["value"].gather(places)))
+        filled.append(first_of(*earlier, sparse.as_column(due, height)))
     return filled
 
 

@@ -44,6 +44,7 @@ class Split:
 
     reading: dict[str, Any]
     rows: dict[str, int]
+    properties: int = 0
 
 
 def split_file(file: Path, source: Source, timezone: str, into: Path, *, name: str) -> Split:
@@ -168,13 +169,13 @@ def _enlarged(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 def _write(parts: Parts, survey: Survey, into: Path) -> Split:
     parts.write(into)
-    return Split(asdict(survey.reading), dict(sorted(parts.rows.items())))
+    return Split(asdict(survey.reading), dict(sorted(parts.rows.items())), survey.count_properties())
 
 
 def _copy(file: Path, rows: dict[str, int], survey: Survey, into: Path) -> Split:
     (day,) = rows
     shutil.copyfile(file, into / f"{day}.parquet")
-    return Split(asdict(survey.reading), rows)
+    return Split(asdict(survey.reading), rows, survey.count_properties())
 
 
 def _rows_if_one_day(file: Path, survey: Survey) -> dict[str, int] | None:

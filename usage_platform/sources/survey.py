@@ -10,7 +10,7 @@ import polars as pl
 from usage_platform.config.source import Source
 from usage_platform.core.hit import FIELDS
 from usage_platform.sources import float_ids, limits
-from usage_platform.sources.columns import key, parse_lines
+from usage_platform.sources.columns import holds, key, parse_lines
 from usage_platform.sources.csv import headers
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.json.parsing import Parsed
@@ -115,6 +115,11 @@ class Survey:
             float_ids=sorted(self._float_ids - self._other_ids),
         )
         return (self.reading.date_order, self.reading.hour_fields) != (before.date_order, before.hour_fields)
+
+    def count_properties(self) -> int:
+        """About how many of the columns seen become one of the hits' own."""
+        named = self.form.inputs(*self.form.rules)
+        return sum(self.form.reads(name) and not holds(name, named) for name in self.names)
 
     def missing(self, names: Iterable[str]) -> list[str]:
         keys = set(map(key, names))

@@ -13,6 +13,8 @@ from usage_platform.sources.reading import UNDATED
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.migration import FORMAT_VERSION
 
+_PROPERTIES_PER_HIT = 12
+
 
 class Part(BaseModel):
     """A delivery's rows of one day, or those without a day, in one file that never changes.
@@ -40,6 +42,8 @@ class Delivery(BaseModel):
     reading: dict[str, Any]
     # By ISO day, or UNDATED.
     parts: dict[str, Part]
+    # About how many different properties its rows have. Format 1 did not count them.
+    properties: int = 0
     # Of the file, in bytes.
     size: int | None = None
     # A batch of small files lists them here. See `members`.
@@ -79,6 +83,11 @@ class Delivery(BaseModel):
     @property
     def days(self) -> dict[date, int]:
         return {date.fromisoformat(part): rows for part, rows in self.rows.items() if part != UNDATED}
+
+    @property
+    def weight(self) -> float:
+        """How many plain hits one of its own is worth in memory, where it has a cell for every property."""
+        return max(1, self.properties / _PROPERTIES_PER_HIT)
 
     @property
     def archived(self) -> int:

@@ -1,5 +1,6 @@
 """Reads archived parts in pieces that fit in memory."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -92,6 +93,7 @@ class Piece:
 def cut(delivery_id: str, delivery: Delivery, file: str, rows: int) -> list[Piece]:
     """The first `rows` of one of a delivery's files."""
     lineage = delivery.lineage or delivery_id
+    step = math.ceil(PIECE_ROWS / delivery.weight)
     return [
         Piece(
             delivery_id,
@@ -100,8 +102,8 @@ def cut(delivery_id: str, delivery: Delivery, file: str, rows: int) -> list[Piec
             file,
             delivery.reading,
             start,
-            min(PIECE_ROWS, rows - start),
+            min(step, rows - start),
             bool(delivery.recovered_for),
         )
-        for start in range(0, rows, PIECE_ROWS)
+        for start in range(0, rows, step)
     ]

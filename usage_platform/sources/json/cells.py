@@ -9,13 +9,11 @@ import polars as pl
 from usage_platform.sources.json import objects, pairs
 from usage_platform.sources.json.keys import Keys
 from usage_platform.sources.json.shapes import Shape
+from usage_platform.sources.values import sparse
 from usage_platform.sources.values.series import first_of, only
 
 if TYPE_CHECKING:
     import duckdb
-
-# Values one below the other, each with its line's place and its dotted name.
-CELLS = pl.Schema({"row": pl.UInt32(), "key": pl.String(), "value": pl.String()})
 
 _IS_AS_WRITTEN = r'^(?:"[^\\]*"|true|false|-?[0-9]+|-?[0-9]+\.[0-9]*[1-9]|(?:0|-?[1-9][0-9]{0,14})\.0)$'
 _IS_FRACTION = r"^-?[0-9]+[.e]"
@@ -115,8 +113,8 @@ class Cut:
 
 
 def _exploded(lists: pl.Series, rows: pl.Series) -> pl.DataFrame:
-    found = pl.DataFrame({"row": rows, "pair": lists}).filter(lists.list.len() > 0)
-    return found.explode("pair").unnest("pair")
+    found = sparse.from_lists(lists)
+    return found.with_columns(row=rows.gather(found["row"]))
 
 
 def _may_lack_digits(cells: pl.Series) -> pl.Series:

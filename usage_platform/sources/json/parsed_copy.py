@@ -6,9 +6,9 @@ are parsed when their day is built.
 
 import polars as pl
 
-from usage_platform.sources.json.cells import CELLS
 from usage_platform.sources.json.parsing import Parsed
 from usage_platform.sources.reading import PARSED
+from usage_platform.sources.values import sparse
 from usage_platform.sources.values.series import nulls
 
 LEAST_LINES = 5_000
@@ -23,22 +23,9 @@ def common_names(sample: Parsed) -> list[str]:
 
 def as_columns(parsed: Parsed, names: list[str]) -> pl.DataFrame:
     """The same columns for any lines, so that the batches of a delivery can go into one file."""
-    import pyarrow as pa
-
     height = parsed.faults.len()
-    rare = (
-        values.to_frame("value")
-        .with_row_index("row")
-        .drop_nulls()
-        .select("row", pl.lit(name).alias("key"), "value")
-        for name, values in parsed.columns.items()
-        if name not in names
-    )
-    cells = pl.concat([*rare, parsed.cells])
-    cells = cells if cells["row"].is_sorted() else cells.sort("row", maintain_order=True)
-    starts = cells["row"].search_sorted(pl.int_range(height + 1, dtype=pl.UInt32, eager=True), "left")
-    pairs = cells.drop("row").to_struct().to_arrow(compat_level=pl.CompatLevel.newest())
-    lists = pl.Series(pa.LargeListArray.from_arrays(starts.cast(pl.Int64).to_arrow(), pairs))
+    rare = sparse.cells_of({name: values for name, values in parsed.columns.items() if name not in names})
+    lists = sparse.as_lists(pl.concat([rare, parsed.cells]), height)
     return pl.DataFrame({PARSED: lists, **{_PREFIX + n: parsed.columns.get(n, nulls(height)) for n in names}})
 
 
@@ -47,9 +34,7 @@ def as_parsed(rows: pl.DataFrame) -> Parsed:
     columns = {
         name.removeprefix(_PREFIX): rows[name].alias("") for name in rows.columns if name.startswith(_PREFIX)
     }
-    lists = rows.select(PARSED).with_row_index("row").filter(rows[PARSED].list.len() > 0)
-    cells = lists.explode(PARSED).unnest(PARSED).cast(CELLS)
-    return Parsed(columns, cells, set(columns), nulls(rows.height))
+    return Parsed(columns, sparse.from_lists(rows[PARSED]), set(columns), nulls(rows.height))
 
 
 def column_names(schema: pl.Schema) -> list[str]:
