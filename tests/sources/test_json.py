@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.sources.fuzz import json_lines
 from usage_platform.core.errors import InputError
 from usage_platform.sources import explain, hits, to_hits
 from usage_platform.sources.json import parsed_copy, shapes
@@ -247,3 +248,26 @@ def test_cut_lines_give_the_hits_and_reasons_of_single_lines():
         assert reasons(lines * 5) == [reasons([each])[0] for each in lines] * 5
 
     check()
+
+
+def as_object(members):
+    return "{" + ",".join(f'"{name}":{value}' for name, value in members) + "}"
+
+
+NAMES = st.sampled_from(["a", "A", "a.b", "b", "", "id", "ids", "key", "value", "event_params", "int_value"])
+TEXTS = st.recursive(
+    SCALARS.map(json.dumps)
+    | st.sampled_from(["1.10", "7.00", "-0", "-0.0", "1E2", "1e-7", "9" * 40, "1e400"]),
+    lambda inner: (
+        st.lists(inner, max_size=2).map(lambda items: f"[{','.join(items)}]")
+        | st.lists(st.tuples(NAMES, inner), max_size=3).map(as_object)
+        | st.tuples(NAMES, inner).map(lambda pair: f'[{{"key":"{pair[0]}","value":{pair[1]}}}]')
+    ),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.lists(st.tuples(NAMES, TEXTS), max_size=4).map(as_object), min_size=1, max_size=4))
+def test_lines_with_clashing_keys_read_alike_together_and_alone(lines):
+    json_lines("\n".join(lines).encode())

@@ -99,11 +99,10 @@ def _open_plain(
     from usage_platform.sources.csv import delimited, spaced
 
     if snowplow.is_enriched_tsv(start):
-        layout = delimited.Layout("\t", None, None, snowplow.TSV_COLUMNS)
-    else:
-        file = spaced.as_tab_separated(file, scratch, is_header)
-        layout = delimited.find_layout(file, scratch, is_header)
-        file = delimited.with_plain_backslashes(file, layout, scratch)
+        return Container(partial(delimited.read_bare, file, snowplow.TSV_COLUMNS), snowplow.TSV_COLUMNS)
+    file = spaced.as_tab_separated(file, scratch, is_header)
+    layout = delimited.find_layout(file, scratch, is_header)
+    file = delimited.with_plain_backslashes(file, layout, scratch)
     return Container(partial(delimited.read, file, layout), layout.names or None)
 
 

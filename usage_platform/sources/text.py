@@ -83,9 +83,9 @@ def lines(file: Path, column: str) -> Iterator[pl.DataFrame]:
                 # Files joined with `cat` have a byte order mark at the start of any line.
                 block = block.removeprefix(BOM).replace(b"\n" + BOM, b"\n")
                 block = block.decode(errors="backslashreplace").encode()
-            batch = pl.read_lines(block or b"\n", name=column, row_index_name=ROW).with_columns(
-                pl.col(ROW).cast(pl.Int64) + number
-            )
+            # After a line break, polars takes no text such as `x^` for the start of compressed data.
+            batch = pl.read_lines(b"\n" + block, name=column, row_index_name=ROW).slice(1)
+            batch = batch.with_columns(pl.col(ROW).cast(pl.Int64) + number - 1)
             number += batch.height
             too_long = batch[ROW].filter(batch[column].str.len_bytes() > limits.LINE_BYTES)
             if too_long.len():

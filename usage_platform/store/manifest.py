@@ -13,7 +13,7 @@ from usage_platform.sources.reading import UNDATED
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.migration import FORMAT_VERSION
 
-_PROPERTIES_PER_HIT = 12
+_USUAL_PROPERTIES, _PROPERTIES_PER_HIT = 16, 8
 
 
 class Part(BaseModel):
@@ -87,7 +87,7 @@ class Delivery(BaseModel):
     @property
     def weight(self) -> float:
         """How many plain hits one of its own is worth in memory, where it has a cell for every property."""
-        return max(1, self.properties / _PROPERTIES_PER_HIT)
+        return 1 + max(self.properties - _USUAL_PROPERTIES, 0) / _PROPERTIES_PER_HIT
 
     @property
     def archived(self) -> int:

@@ -23,7 +23,7 @@ _TITLE_LINES = 30
 @dataclass(frozen=True)
 class Layout:
     separator: str
-    quote: str | None
+    quote: str
     escape: str | None
     names: Sequence[str]
     skipped_lines: int = 0  # the header, and all above it
@@ -115,7 +115,7 @@ def _distinct(header: Sequence[str]) -> list[str]:
 def read(file: Path, layout: Layout) -> Iterator[pl.DataFrame]:
     """Batches of rows, numbered as a spreadsheet shows them. Rows of another width are kept as text."""
     malformed: dict[int, tuple[str, int]] = {}
-    next_row, quotes_checked = layout.skipped_lines + 1, layout.quote is None
+    next_row, quotes_checked = layout.skipped_lines + 1, False
 
     for batch in _arrow_batches(file, layout, malformed):
         rows = pl.DataFrame(batch)
@@ -136,6 +136,26 @@ def read(file: Path, layout: Layout) -> Iterator[pl.DataFrame]:
         yield _without_blanks(rows, layout).with_columns(pl.lit(layout.separator).alias(SEPARATOR))
         yield _malformed_rows(skipped, layout)
     yield _malformed_rows(malformed, layout)
+
+
+def read_bare(file: Path, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+    """As `read`, for tab-separated lines without a header or quotes, whose many columns are mostly empty.
+
+    Polars cuts those quicker than Arrow. A column is left out until some line has filled it.
+    """
+    _check_utf8(file)
+    layout, schema = Layout("\t", "", None, names), dict.fromkeys(names, pl.String)
+    empty = set(names)
+    for batch in text.lines(file, MALFORMED):
+        # Polars would fill up a short row.
+        batch = batch.with_columns(width=pl.col(MALFORMED).str.count_matches("\t", literal=True) + 1)
+        is_whole = batch["width"] == len(names)
+        whole, content = batch.filter(is_whole), io.BytesIO()
+        whole[MALFORMED].to_frame("\t".join(names)).write_csv(content, quote_style="never")
+        rows = pl.read_csv(content.getvalue(), separator="\t", quote_char=None, schema=schema)
+        empty = {name for name in empty if not rows[name].count()}
+        yield rows.drop(empty).hstack([whole[ROW]]).with_columns(pl.lit("\t").alias(SEPARATOR))
+        yield _malformed_rows({n: (line, width) for n, line, width in batch.filter(~is_whole).rows()}, layout)
 
 
 def _arrow_batches(
@@ -160,9 +180,9 @@ def _arrow_batches(
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=layout.separator,
-                    quote_char=layout.quote or False,
+                    quote_char=layout.quote,
                     escape_char=layout.escape or False,
-                    newlines_in_values=layout.quote is not None,
+                    newlines_in_values=True,
                     ignore_empty_lines=False,
                     invalid_row_handler=keep,
                 ),
@@ -174,8 +194,7 @@ def _arrow_batches(
                 ),
             )
         except pa.ArrowInvalid:
-            if layout.quote:
-                _check_quotes(file, layout)
+            _check_quotes(file, layout)
             raise limits.line_too_long("a row") from None
 
 
@@ -185,7 +204,8 @@ def _check_utf8(file: Path) -> None:
             if len(block) - block.rfind(b"\n", 0, -1) > limits.LINE_BYTES:
                 raise limits.line_too_long(f"line {_line_at(file, stream.tell() - 1):,}")
             try:
-                block.decode()
+                if not block.isascii():
+                    block.decode()
             except UnicodeDecodeError as error:
                 line = _line_at(file, stream.tell() - len(block) + error.start)
                 raise Refusal(

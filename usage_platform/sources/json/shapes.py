@@ -100,7 +100,8 @@ class Shape:
     def type(self) -> object:
         """JSON wherever no other type would keep all of the values as they are."""
         if self.fields is not None:
-            return "JSON" if self.has_scalars or self.items else self.object_type()
+            # A map that repeats a key becomes null, which shows only if it is read by itself.
+            return "JSON" if self.has_scalars or self.items or self.is_map else self.object_type()
         if self.items is not None:
             return self.pairs_type() if self.pairs and not self.has_scalars else "JSON"
         return "JSON" if self.has_fractions else "VARCHAR"

@@ -1,0 +1,17 @@
+"""The fuzzer's checks, on the inputs that it starts from and on those that once broke them."""
+
+import pytest
+
+from tests.sources.fuzz import TARGETS
+
+SEEDS = [(target, seed.encode()) for target, (_, seeds) in TARGETS.items() for seed in seeds]
+FOUND = [
+    ("json", b'{"a":{"b":1,"b":2,"B":3}}'),
+    ("logs", b'x^\n::1 - - [31/Jan/2026:12:00:00 +0000] "GET / HTTP/1.1" 200 1'),
+]
+
+
+@pytest.mark.parametrize(("target", "content"), SEEDS + FOUND)
+def test_a_check_of_the_fuzzer_holds(target, content):
+    check, _ = TARGETS[target]
+    check(content)
