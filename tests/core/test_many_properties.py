@@ -16,5 +16,5 @@ def test_many_properties_split_a_day_that_would_fit_without_them(tmp_path, monke
     monkeypatch.setattr(pieces, "PIECE_ROWS", 100)
     wide.run(*hits)
     plain.run(*(hit(f"client-{n}", p=n) for n in range(48)))
-    assert [len(list(each.folder.glob("warehouse/hits/*/*.parquet"))) for each in (wide, plain)] == [2, 1]
+    assert [len(list(each.folder.glob("warehouse/hits/*/*.parquet"))) for each in (wide, plain)] == [3, 1]
     assert_same_tables(whole, wide)
