@@ -20,7 +20,11 @@ SETTINGS = {
     "source": {"path": "inbox", "passive": "event = 'renewal'", "columns": {"order_id": "ticket"}},
     "load": {"stitching": [{"key": "user_id"}], "ids": ["user_id"]},
     "accounts": {"key": "team"},
-    "clients": {"dimensions": ["properties.plan"], "usage": {"paid": "revenue > 0"}},
+    "clients": {
+        "dimensions": ["properties.plan"],
+        "usage": {"paid": "revenue > 0"},
+        "metrics": {"clicks": "COUNTIF(event = 'click')", "largest": "MAX(revenue)"},
+    },
 }
 # A link's tags, and its source and channel.
 LINKS = {

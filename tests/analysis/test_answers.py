@@ -6,16 +6,12 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from tests.analysis.journeys import FIRST, LAST, SETTINGS, Journeys, origin, random_journeys
+from tests.analysis.journeys import FIRST, LAST, Journeys, origin
 from tests.analysis.reference import DAY
-from tests.support import Project
 from usage_platform.analysis import (
     active_users,
     attribution,
     cohort_revenue,
-    conversion_credit,
-    history,
-    page_usage,
     pages,
     query,
     retention,
@@ -23,29 +19,6 @@ from usage_platform.analysis import (
 from usage_platform.analysis.scope import Scope
 
 MODELS = ("first", "last", "last-non-direct", "linear")
-
-
-@pytest.fixture(scope="module", params=[1, pytest.param(2, marks=pytest.mark.slow)])
-def world(request, tmp_path_factory):
-    """The hits, and the built days. Batches of a few days make every analysis carry its state."""
-    hits = random_journeys(request.param)
-    project = Project(tmp_path_factory.mktemp("journeys"), **SETTINGS)
-    project.run(*(hit.delivered() for hit in hits))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(history, "BATCH_ROWS", 500)
-        patch.setattr(conversion_credit, "BATCH_ROWS", 100)
-        patch.setattr(page_usage, "_PART_ROWS", 700)
-        yield hits, history.History(project.config)
-
-
-@pytest.fixture(scope="module", params=["client", "profile", "account"])
-def truth(request, world):
-    return Journeys(world[0], request.param)
-
-
-@pytest.fixture
-def options(world, truth):
-    return {"config": world[1], "level": truth.level}
 
 
 def assert_cells(frame, keys, values, expected):

@@ -1,12 +1,12 @@
 """Each maker's export of one story gives its true figures, with nothing but `init` and `run`."""
 
-from datetime import date
+from datetime import date, timedelta
 
 import polars as pl
 import pytest
 import yaml
 
-from usage_platform.analysis import active_users, attribution, pages, query, retention
+from usage_platform.analysis import active_users, attribution, experiment, funnel, pages, query, retention
 from usage_platform.analysis import revenue as revenue_by_cohort
 from usage_platform.sample import truth
 from usage_platform.sample.exports import write_export
@@ -15,6 +15,16 @@ from usage_platform.sample.world import RATES
 
 pytestmark = pytest.mark.filterwarnings("ignore:Revenue leaves out", "ignore:Built under other settings")
 FORMATS = ("ga4", "snowplow", "posthog", "mixpanel", "amplitude")
+SIGNUP = ["Signup Started", "Signed Up", "Note Created"]
+# What each maker calls the funnel's first steps, an exposure, and its branch.
+NAMES = {
+    "segment": (SIGNUP, "Experiment Viewed", "variation_name"),
+    "ga4": (["signup_started", "sign_up", "note_created"], "experiment_viewed", "variant_id"),
+    "snowplow": (["signup_started", "signed_up", "note_created"], "experiment_viewed", "se_label"),
+    "posthog": (SIGNUP, "$feature_flag_called", "$feature_flag_response"),
+    "mixpanel": (SIGNUP, "$experiment_started", "Variant name"),
+    "amplitude": (SIGNUP, "$exposure", "variant"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +89,10 @@ def test_an_export_gives_the_truth(story, format, project, cli):
         assert {row[0]: pytest.approx(row[1:]) for row in credited} == truth.purchases(story, model)
     first_weeks = revenue_by_cohort(unit="week", periods=0, start=story.first_day)
     assert first_weeks["revenue"].sum() == pytest.approx(truth.first_week_revenue(story))
+
+    steps, exposure, branch = NAMES[format]
+    purchase, week = "revenue > 0 AND NOT is_passive", timedelta(7)
+    assert funnel([*steps, purchase])["users"].to_list() == truth.signup_funnel(story, week)
+    found = experiment([purchase, "revenue"], exposure=exposure, branch=branch, window=week)
+    means = found.pivot("metric", index=["branch", "total"], values="mean")
+    assert means.rows() == list(map(pytest.approx, truth.branches(story, week).rows()))

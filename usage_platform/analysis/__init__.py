@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from usage_platform.analysis.cohort_revenue import revenue
     from usage_platform.analysis.comparison import compare
     from usage_platform.analysis.conversion_credit import attribution
+    from usage_platform.analysis.experiments import experiment
+    from usage_platform.analysis.funnels import funnel
     from usage_platform.analysis.page_usage import pages
     from usage_platform.analysis.report import write_report
     from usage_platform.analysis.sql import query
@@ -21,6 +23,8 @@ __all__ = [
     "bits28",
     "chart",
     "compare",
+    "experiment",
+    "funnel",
     "pages",
     "query",
     "retention",
@@ -33,6 +37,8 @@ _HOMES = {
     "attribution": "conversion_credit",
     "chart": "charts",
     "compare": "comparison",
+    "experiment": "experiments",
+    "funnel": "funnels",
     "pages": "page_usage",
     "query": "sql",
     "retention": "cohort_retention",

@@ -11,7 +11,7 @@ import polars as pl
 
 from usage_platform.analysis.attributes import Attributes
 from usage_platform.analysis.history import Day, History
-from usage_platform.analysis.levels import Level, users_at
+from usage_platform.analysis.levels import NOUNS, Level, users_at
 from usage_platform.analysis.options import Names, Sample, make_slicing, require_choice
 from usage_platform.analysis.steps import parse_step, require_met
 from usage_platform.analysis.users import USER, usage_test
@@ -159,9 +159,13 @@ class Cohorts:
 
         given = self._options.get("enrolment")
         assert given is not None
-        members, self.users, notes = enrol(given, self.users)
-        self.notes += notes
-        return members
+        enrolled = enrol(given, self.users)
+        self.users = enrolled.users
+        self.notes += enrolled.notes
+        if torn := enrolled.members["is_in_two"].sum():
+            who = NOUNS[self.level].capitalize()
+            self.notes.append(f"{who} enrolled in several branches count in their first: {torn:,}.")
+        return enrolled.members.select(USER, "anchor_date", "branch")
 
     def _described(self, anchors: pl.DataFrame) -> Cohort:
         anchors = anchors.filter(_ANCHOR.is_between(self.start, self.end))

@@ -1,6 +1,7 @@
 """Reads a list of enrolled users, and finds their clients."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -25,12 +26,22 @@ _BRANCHES = ("branch", "variant", "group", "arm")
 _LAYOUT = "It needs `client_id` or `ids.<key>`, `date`, and if you like `branch`."
 
 
-def enrol(given: Path | str | pl.DataFrame, level: Users) -> tuple[pl.DataFrame, Users, list[str]]:
-    """Each user's `anchor_date` and `branch`, the clients of these users, and what to say about them."""
+@dataclass(frozen=True)
+class Enrolment:
+    # Each `USER` as it was first listed: `anchor_date`, `enrolled_at` and `branch`. And if it `is_in_two`.
+    members: pl.DataFrame
+    # Knows the members' clients.
+    users: Users
+    notes: list[str]
+
+
+def enrol(given: Path | str | pl.DataFrame, level: Users, *, allows_two_branches: bool = False) -> Enrolment:
+    """Finds the users of a list. Unless it is allowed, one id in two branches is an error."""
     history = level.history
     name = "the enrolment" if isinstance(given, pl.DataFrame) else str(given)
     with blamed_on(name):
         field, listed = _read(given, history.config.timezone)
+        _check(listed, allows_two_branches)
     ids = listed["id"].unique()
     found = _clients(field, ids, history)
     if found.is_empty():
@@ -40,9 +51,7 @@ def enrol(given: Path | str | pl.DataFrame, level: Users) -> tuple[pl.DataFrame,
         )
     notes = []
     if unseen := len(ids) - found["id"].n_unique():
-        notes.append(
-            f"{unseen:,} of the {len(ids):,} enrolled ids were never seen, and count as not retained."
-        )
+        notes.append(f"{unseen:,} of the {len(ids):,} enrolled ids were never seen, and count as inactive.")
     users = level
     if isinstance(level, Accounts):
         members = _as_accounts(listed, found, field, level)
@@ -55,11 +64,11 @@ def enrol(given: Path | str | pl.DataFrame, level: Users) -> tuple[pl.DataFrame,
         if level.links is not None:
             members, links = _as_profiles(listed, found, level.links)
         members, users = members.with_columns(as_user(NAME)), Users(history, links, only_linked=True)
-    if torn := members.filter(pl.col("branch").n_unique().over(USER) > 1)[USER].n_unique():
-        who = "Accounts" if isinstance(level, Accounts) else "People"
-        notes.append(f"{who} enrolled in several branches count in their first: {torn:,}.")
-    first = members.sort("anchor_date", ROW).unique(USER, keep="first").select(USER, "anchor_date", "branch")
-    return first, users, notes
+    in_order = members.sort("enrolled_at", ROW).with_columns(is_in_two=pl.n_unique("branch").over(USER) > 1)
+    first = in_order.unique(USER, keep="first").select(
+        USER, "anchor_date", "enrolled_at", "branch", "is_in_two"
+    )
+    return Enrolment(first, users, notes)
 
 
 def _as_accounts(listed: pl.DataFrame, found: pl.DataFrame, field: str, level: Accounts) -> pl.DataFrame:
@@ -120,10 +129,10 @@ def _read(given: Path | str | pl.DataFrame, timezone: str) -> tuple[str, pl.Data
             ROW: rows[ROW],
             "id": cells.text(column),
             "anchor_date": times.local_days(moments, timezone),
+            "enrolled_at": moments,
             "branch": cells.text(*_BRANCHES),
         }
     )
-    _check(listed)
     if columns.key(column) == "clientid":
         return "client_id", listed
     return f"ids.{slug(column.lower().removeprefix('ids.'))}", listed
@@ -145,15 +154,15 @@ def _id_column(names: set[str]) -> str:
     return candidates[0]
 
 
-def _check(listed: pl.DataFrame) -> None:
+def _check(listed: pl.DataFrame, allows_two_branches: bool) -> None:
     faults = {
         "has no usable id. Remove the row.": ~is_usable_client_id(pl.col("id")),
         "has no readable date. Write it as 2026-01-31.": pl.col("anchor_date").is_null(),
         "has a placeholder for its date. Remove the row.": pl.col("anchor_date").dt.year() > 9000,
-        "puts an id in a second branch. Keep one row for it.": pl.col("branch").ne_missing(
-            pl.first("branch").over("id")
-        ),
     }
+    if not allows_two_branches:
+        is_second = pl.col("branch").ne_missing(pl.first("branch").over("id"))
+        faults["puts an id in a second branch. Keep one row for it."] = is_second
     for fault, is_faulty in faults.items():
         if (rows := listed.filter(is_faulty)).height:
             raise limits.Refusal(f"row {rows[ROW][0]} {fault}")

@@ -107,3 +107,30 @@ def experiment(story: Story) -> pl.DataFrame:
     bought = pl.col("person").is_in(real.filter(event="purchase")["person"].implode())
     exposed = real.filter(event="experiment_viewed")
     return exposed.group_by("variant").agg(total=pl.len(), bought=bought.sum()).sort("variant")
+
+
+def _since(story: Story, event: str, window: timedelta) -> pl.DataFrame:
+    """What happened to people in the window from their one such event, where that window is over."""
+    end = pl.lit(story.last_day + timedelta(1)).cast(pl.Datetime("us", "UTC"))
+    starts = _real(story).filter(pl.col("time") + window < end, event=event)
+    rows = starts.select("person", "variant", start="time").join(_real(story).drop("variant"), on="person")
+    return rows.filter(pl.col("time").is_between("start", pl.col("start") + window))
+
+
+def signup_funnel(story: Story, window: timedelta) -> list[int]:
+    """How many people took each step of `FUNNEL` from the second on, within the window from that."""
+    rows = _since(story, FUNNEL[1], window)
+    return [rows.filter(event=step)["person"].n_unique() for step in FUNNEL[1:]]
+
+
+def branches(story: Story, window: timedelta) -> pl.DataFrame:
+    """By `variant`: the `total` of people, the share that `bought` in the window, and mean `dollars`."""
+    dollars = pl.col("amount") * pl.col("currency").replace_strict(RATES, default=None)
+    people = (
+        _since(story, "experiment_viewed", window)
+        .group_by("variant", "person")
+        .agg(bought=(pl.col("event") == "purchase").any(), dollars=dollars.sum())
+    )
+    return (
+        people.group_by("variant").agg(pl.len().alias("total"), pl.mean("bought", "dollars")).sort("variant")
+    )

@@ -1,0 +1,127 @@
+"""Funnels: how many users take some steps in order, within a window."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Unpack
+
+import numpy as np
+import polars as pl
+
+from usage_platform.analysis.answer import RATE, Answer, Figure, NothingToMeasureError, Result
+from usage_platform.analysis.funnel_search import Search
+from usage_platform.analysis.history import Settings
+from usage_platform.analysis.scope import Scope, Selection, open_scope
+from usage_platform.analysis.steps import parse_step, parse_window, require_met
+from usage_platform.analysis.users import USER
+from usage_platform.core.errors import UsageError
+from usage_platform.core.hit import TIMESTAMP
+from usage_platform.tables.cohorts import wilson_interval
+
+MAX_STEPS = 20
+_DEPTH = pl.col("#depth")
+_NOTE = (
+    "A user counts once, with the attempt that got furthest, and of several the earliest. "
+    "Conversion is from the first step, and the median time from the step before."
+)
+
+
+def funnel(
+    steps: Sequence[str],
+    *,
+    window: str | timedelta = "7d",
+    config: Settings = None,
+    **selection: Unpack[Selection],
+) -> Result:
+    """One row per group and step: the `users` that got so far, their share, and the median time it took.
+
+    A step is an event's name or a condition on hits. All must lie within `window` from the first, which
+    may be `session`. `start` and `end` bound the first step, and `by` and `where` read a user on the day
+    of its first attempt.
+    """
+    with open_scope(config, selection) as scope:
+        return answer(scope, steps, window).for_python()
+
+
+def answer(scope: Scope, texts: Sequence[str], window: str | timedelta = "7d") -> Answer:
+    history, texts = scope.history, [texts] if isinstance(texts, str) else texts
+    if not 2 <= len(texts) <= MAX_STEPS:
+        raise UsageError(f"a funnel has 2 to {MAX_STEPS} steps, not {len(texts)}.")
+    steps = [parse_step(text, history.config) for text in texts]
+    length = None if str(window).strip().lower() == "session" else parse_window(window)
+    history.require_hits(scope.first, scope.last)
+    search = Search(scope, steps)
+    if length is None:
+        search.within_sessions()
+    else:
+        search.within_time(length)
+    for place, step in enumerate(steps):
+        if not search.met >> place & 1:
+            require_met(step, history)
+
+    within = "one session" if length is None else str(window)
+    waiting = np.count_nonzero(search.is_waiting & (search.best.depths == 0))
+    entered = np.count_nonzero(search.best.depths)
+    if not entered and waiting:
+        raise NothingToMeasureError(
+            f"no attempt's window of {within} is over yet, for any of the {waiting:,} {scope.noun} "
+            f"that began one. {history.coverage} Choose a shorter window or an earlier range."
+        )
+    if not entered:
+        raise NothingToMeasureError(
+            f"hits meet `{texts[0]}`, but none of {scope.noun}{' in a session' if length is None else ''} "
+            f"from {scope.first} to {scope.last}."
+        )
+    attempts = _attempts(scope, search)
+    if attempts.is_empty():
+        raise NothingToMeasureError(
+            f"none of the {entered:,} {scope.noun} with the first step meets the condition and the sample."
+        )
+    lacking = (
+        f"Left out: attempts whose window is not over, and so {waiting:,} {scope.noun} that have no other."
+    )
+    return scope.answer(
+        "funnel",
+        _count(attempts, texts, scope.slicing.keys),
+        f"Funnel of {scope.noun} within {within}",
+        notes=[_NOTE],
+        left_out=[lacking] if search.is_waiting.any() else [],
+        figures={"conversion": RATE, "step_conversion": Figure("{:.1%}")},
+    )
+
+
+def _attempts(scope: Scope, search: Search) -> pl.DataFrame:
+    """The chosen users' best attempts: `_DEPTH`, the moment of each step under its number, and the groups."""
+    moments = {str(step): each for step, each in enumerate(search.best.moments, 1)}
+    rows = pl.DataFrame({"#depth": search.best.depths, **moments})
+    if scope.slicing.is_plain:
+        return rows.filter(_DEPTH > 0)
+    users = search.numbering.owners
+    rows = rows.with_columns(entry=search.entries).head(len(users)).with_columns(pl.Series(USER, users))
+    day = pl.col("entry").cast(TIMESTAMP).dt.convert_time_zone(scope.history.config.timezone).dt.date()
+    return scope.select(rows.filter(_DEPTH > 0).with_columns(anchor_date=day))
+
+
+def _count(attempts: pl.DataFrame, names: Sequence[str], keys: list[str]) -> pl.DataFrame:
+    def figures(step: int) -> pl.LazyFrame:
+        seconds = (pl.col(str(step)) - pl.col(str(max(step - 1, 1)))).filter(step <= _DEPTH).median() / 1e6
+        values = {
+            "users": (step <= _DEPTH).sum().cast(pl.Int64),
+            "entered": pl.len(),
+            "before": (step - 1 <= _DEPTH).sum(),
+            "median_seconds": seconds if step > 1 else pl.lit(None, pl.Float64),
+        }
+        rows = attempts.lazy().group_by(keys).agg(**values) if keys else attempts.lazy().select(**values)
+        return rows.with_columns(step=pl.lit(step, pl.Int32), name=pl.lit(names[step - 1]))
+
+    users, entered, before = pl.col("users"), pl.col("entered"), pl.col("before")
+    low, high = wilson_interval(users, entered)
+    counts = pl.concat(map(figures, range(1, len(names) + 1))).sort(*keys, "step", nulls_last=True)
+    is_later = pl.col("step") > 1
+    return counts.select(
+        *(*keys, "step", "name", users),
+        conversion=users / entered,
+        step_conversion=pl.when(is_later & (before > 0)).then(users / before),
+        ci_low=pl.when(is_later).then(low),
+        ci_high=pl.when(is_later).then(high),
+        median_seconds="median_seconds",
+    ).collect()
