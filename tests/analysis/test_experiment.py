@@ -134,7 +134,6 @@ def test_intervals_hold_zero_19_times_in_20_without_an_effect(kind):
         ends.append([effects(values, branches, 2, each, kind == "rate")[1][3:] for each in ([], earlier)])
     low, high = np.array(ends).T
     holding = ((low <= 0) & (high >= 0)).mean(axis=1)
-    print(kind, holding, (high - low).mean(axis=1))
     assert all(0.93 <= share <= 0.97 for share in holding)
     plain, adjusted = (high - low).mean(axis=1)
     assert adjusted < plain

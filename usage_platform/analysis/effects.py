@@ -36,7 +36,7 @@ def effects(
     sizes = np.bincount(branches, minlength=count)
 
     def means_of(column: Floats) -> Floats:
-        return np.bincount(branches, column, count) / sizes.clip(min=1)
+        return np.asarray(np.bincount(branches, column, count) / sizes.clip(min=1))
 
     means = means_of(values)
     deviations = values - means[branches]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -85,7 +86,7 @@ class Search:
         timeout = timedelta(minutes=self._history.config.sessions.timeout_minutes)
         first = day_of(self._opens - DAY - timeout, self._zone)
         batches = self._history.batches(first, self._scope.last)
-        for frame in _read_ahead(lambda *days: self._session_hits(*days, timeout), batches):
+        for frame in _read_ahead(partial(self._session_hits, timeout=timeout), batches):
             hits = self._take_in(frame)
             sessions = Numbering(frame.height).number(_column(frame, pl.col(_SESSION) ^ pl.col(USER).hash()))
             owners = np.empty_like(sessions)

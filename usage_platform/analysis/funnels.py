@@ -118,7 +118,7 @@ def _count(attempts: pl.DataFrame, names: Sequence[str], keys: list[str]) -> pl.
     counts = pl.concat(map(figures, range(1, len(names) + 1))).sort(*keys, "step", nulls_last=True)
     is_later = pl.col("step") > 1
     return counts.select(
-        *(*keys, "step", "name", users),
+        *(*keys, "step", "name", "users"),
         conversion=users / entered,
         step_conversion=pl.when(is_later & (before > 0)).then(users / before),
         ci_low=pl.when(is_later).then(low),
