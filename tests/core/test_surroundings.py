@@ -89,3 +89,12 @@ def test_ctrl_c_in_a_build_says_so_and_the_next_run_finishes(project):
     )
     project.run()
     assert len(project.plan().fresh) == 149
+
+
+@pytest.mark.parametrize("word", ["status", "run"])
+def test_a_command_with_nothing_to_build_loads_no_slow_library(project, word):
+    project.run(hit("a"))
+    command = [sys.executable, "-X", "importtime", "-m", "usage_platform", word]
+    done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert loaded & {"dagster", "duckdb", "pandera", "polars", "pyarrow"} == {"polars"}

@@ -1,19 +1,22 @@
 """What `run` and `status` print."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from usage_platform.core.days import describe_days
 from usage_platform.pipeline.plan import Plan
 from usage_platform.pipeline.status import make_ledger, reasons
-from usage_platform.runner import Outcome
 from usage_platform.store.state import State
+
+if TYPE_CHECKING:
+    from usage_platform.runner import Outcome
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def of_run(outcome: Outcome) -> Iterator[str]:
+def of_run(outcome: "Outcome") -> Iterator[str]:
     receipt, built = outcome.receipt, outcome.built
     if receipt.taken:
         yield f"Took in {count(len(receipt.taken), 'file')} with {count(sum(receipt.taken.values()), 'row')}."

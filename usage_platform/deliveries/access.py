@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from usage_platform import sources
 from usage_platform.core.hit import flatten, with_fields
 from usage_platform.deliveries.forgetting import Person, search_archive
-from usage_platform.sources import explain
 from usage_platform.sources.reading import ROW
 from usage_platform.store import Store
 from usage_platform.store.members import origins
@@ -64,7 +64,7 @@ def _delivered_rows(store: Store, person: Person) -> Iterator[dict[str, Any]]:
     for piece, rows, verdict in search_archive(store, state, person):
         if (theirs := rows.filter(verdict.is_erased)).height:
             places = origins(state.deliveries[piece.delivery], theirs[ROW])
-            yield from places.with_columns(explain(theirs, piece.reading)["text"]).to_dicts()
+            yield from places.with_columns(sources.explain(theirs, piece.reading)["text"]).to_dicts()
 
 
 def _as_objects(rows: pl.DataFrame) -> list[dict[str, Any]]:

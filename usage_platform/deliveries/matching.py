@@ -5,8 +5,8 @@ from functools import reduce
 
 import polars as pl
 
+from usage_platform import sources
 from usage_platform.core.hit import FIELDS, is_open_field, with_fields
-from usage_platform.sources import explain
 from usage_platform.sources.reading import ROW
 from usage_platform.store.pieces import Piece
 
@@ -49,7 +49,7 @@ def keys_of_piece(piece: Piece, secret: bytes) -> pl.DataFrame:
     rows = piece.read_numbered()
     keys = keys_of_hits(piece.hits(secret, rows)).with_columns(rows[ROW].cast(pl.Int64))
     if keys["tstamp"].has_nulls():
-        text = explain(rows, piece.reading)["text"].hash()
+        text = sources.explain(rows, piece.reading)["text"].hash()
         keys = keys.with_columns(content=pl.when(pl.col("tstamp").is_null()).then(text).otherwise("content"))
     return keys
 

@@ -6,10 +6,10 @@ from datetime import UTC, date, datetime
 
 import polars as pl
 
+from usage_platform import sources
 from usage_platform.core.days import DAY, day_of, start_of
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.pipeline.plan import find_first_day, inputs_by_day
-from usage_platform.sources import explain
 from usage_platform.sources.reading import ROW, UNDATED
 from usage_platform.store import Store, pieces
 from usage_platform.store.files import write_file
@@ -66,7 +66,7 @@ def rejected_rows(store: Store, state: State, now: datetime) -> Iterator[pl.Data
             if part != UNDATED and part >= str(first_day):
                 rows = rows.filter(piece.hits(state.key, rows)["tstamp"] > horizon)
                 reason = pl.lit(TOO_FAR_AHEAD)
-            explained = explain(rows, piece.reading).with_columns(
+            explained = sources.explain(rows, piece.reading).with_columns(
                 *origins(delivery, rows[ROW]), reason=reason
             )
             yield explained.select(store.catalog["rejected"].dtypes.keys())

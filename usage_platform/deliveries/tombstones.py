@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from usage_platform import sources
 from usage_platform.core.hit import FIELDS, is_placeholder, with_fields
 from usage_platform.deliveries.mentions import Mentions, folded, is_telling, words_in
-from usage_platform.sources import explain
 from usage_platform.sources.reading import ROW
 from usage_platform.store.manifest import Manifest
 from usage_platform.store.pieces import Piece
@@ -114,7 +114,7 @@ class Tombstones:
             is_id = _KEY_OF_AN_ID.search(member[1]) or member[1].lower() in mapped
             return member[0] if is_id or re.search(r"[0-9]{8}", member[0]) else member[1]
 
-        texts = explain(rows.filter(found), piece.reading)["text"] if found.any() else ()
+        texts = sources.explain(rows.filter(found), piece.reading)["text"] if found.any() else ()
         is_chance = [
             mentions.in_text(text) and not mentions.in_text(_NUMBER_MEMBER.sub(unless_a_measure, text))
             for text in texts
