@@ -43,6 +43,21 @@ def test_a_servers_payment_is_credited_to_the_ad(shop, command):
     ]
 
 
+def test_huge_amounts_leave_no_trace_in_other_channels(tmp_path):
+    project = Project(tmp_path)
+    times = [("10:00", 0), ("11:00", 1e13 + 0.1), ("12:00", 0.7), ("13:00", 3e12)]
+    project.run(
+        *(
+            hit(f"whale{n}", 1, time, event="paid", revenue=amount)
+            for n in range(20)
+            for time, amount in times
+        ),
+        *(hit(f"c{n}", 1, event="paid", revenue=0.25, page__url__raw=AD) for n in range(100)),
+    )
+    credited = attribution("paid", model="linear", config=project.config)
+    assert credited.row(0) == ("Paid Search", 100, 25)
+
+
 def test_a_tab_that_is_reopened_adds_no_time(shop, command):
     shown = command(shop, "pages", "--where", "host = 'example.com'", "--format", "csv").stdout
     assert shown.splitlines()[1:] == ["/pricing,2,1,1,2,", "/,1,1,1,0,60.0"]

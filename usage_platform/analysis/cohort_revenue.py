@@ -37,7 +37,7 @@ def revenue(
 def answer(
     scope: Scope, split: Unit = "month", unit: Unit = "month", last_period: int | None = None
 ) -> Answer:
-    history, given = scope.history, scope.selection
+    history, given, keys = scope.history, scope.selection, scope.slicing.keys
     size = CohortSize(split, history.config.first_weekday)
     periods = periods_from_zero(unit, last_period, days=(history.last_day - scope.first).days)
     options = CohortOptions(
@@ -49,10 +49,8 @@ def answer(
         sample=given.get("sample"),
     )
     cohorts = Cohorts(history, given.get("by") or (), options)
-    scope.slicing = cohorts.slicing
     (cohort,) = cohorts
     windows = observed_windows(cohorts.anchor_days(cohort), 0, cohorts, periods)
-    keys = cohorts.slicing.keys
     sizes = cohort.members.group_by("anchor_date", *keys).agg(pl.any("is_warm_up"), total=pl.len())
     cells = sizes.join(windows.select("anchor_date", "period"), on="anchor_date")
     if cells.is_empty():

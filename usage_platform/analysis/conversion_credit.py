@@ -78,6 +78,7 @@ def answer(
     sums = pl.concat(credits).group_by(slicing.keys).agg(conversions=pl.sum(_COUNT), revenue=pl.sum(_REVENUE))
     if sums.is_empty():
         raise NothingToMeasureError(f"none of the {met:,} conversions meets the condition and the sample.")
+    # Adding 0 turns -0 into 0.
     frame = sums.with_columns(pl.col("conversions", "revenue").round(DECIMALS) + 0.0).sort(
         "conversions", *slicing.keys, descending=[True, *[False] * len(slicing.keys)], nulls_last=True
     )
@@ -130,7 +131,7 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     ends = {_FIRST: key(pl.col("tstamp") - window), _LAST: key(pl.col("tstamp"))}
     runs = _runs(conversions.with_columns(**ends).sort(_LAST), sessions, model)
     has_session = pl.col(_FIRST) <= pl.col(_LAST)
-    credited = sessions.with_columns(_shares(runs.filter(has_session), sessions.height)).drop_nulls(_COUNT)
+    credited = sessions.with_columns(_shares(runs.filter(has_session), sessions[_LANE])).drop_nulls(_COUNT)
     unattributed = runs.filter(~has_session).with_columns(
         *(pl.lit(UNATTRIBUTED).alias(name) for name in origins), pl.lit(1.0).alias(_COUNT)
     )
@@ -160,17 +161,21 @@ def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model) -> pl
     return conversions.with_columns(first.alias(_FIRST), last.alias(_LAST))
 
 
-def _shares(runs: pl.DataFrame, sessions: int) -> pl.DataFrame:
-    """Each session's `_COUNT` and `_REVENUE`, which are null if it is in no run."""
+def _shares(runs: pl.DataFrame, lanes: pl.Series) -> pl.DataFrame:
+    """Each session's `_COUNT` and `_REVENUE`, given its lane. They are null if it is in no run."""
     length = pl.col(_LAST) - pl.col(_FIRST) + 1
-    ends = pl.concat([runs[_FIRST], runs[_LAST] + 1]).to_numpy()
+    starts_lane = lanes.ne_missing(lanes.shift())
 
-    def level(value: pl.Expr) -> pl.Series:
-        rise = runs.select(value).to_series().to_numpy()
-        return pl.Series(
-            np.bincount(ends, np.concatenate([rise, -rise]), sessions + 1).cumsum()[:-1], dtype=pl.Float64
+    def spread(share: pl.Expr) -> pl.Series:
+        shares = runs.select(share).to_series()
+        begun, ended = (
+            pl.Series(np.bincount(runs[end], shares, len(lanes)), dtype=pl.Float64) for end in (_FIRST, _LAST)
         )
+        carried = (begun - ended).cum_sum()
+        # What earlier lanes carry is their rounding error.
+        error = carried.shift(fill_value=0).set(~starts_lane, None).forward_fill()
+        return carried - error + ended
 
-    is_outside = level(length / length) == 0
+    is_outside = spread(length / length) == 0
     shares = {_COUNT: 1 / length, _REVENUE: pl.col(_REVENUE) / length}
-    return pl.DataFrame({name: level(share).set(is_outside, None) for name, share in shares.items()})
+    return pl.DataFrame({name: spread(share).set(is_outside, None) for name, share in shares.items()})
