@@ -149,14 +149,7 @@ def last_runs_result(instance: dg.DagsterInstance, key: dg.AssetCheckKey) -> Eva
     for entry in reversed(instance.all_logs(latest.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)):
         found = entry.get_dagster_event().event_specific_data
         if isinstance(found, Evaluation) and found.asset_check_key == key:
-            return Evaluation(
-                key.asset_key,
-                key.name,
-                found.passed,
-                found.metadata,
-                severity=found.severity,
-                description=found.description,
-            )
+            return _repeated(found)
     return None
 
 
@@ -178,16 +171,21 @@ def report(
             continue
         yield dg.Output(None, outputs[each.asset_check_key])
         for day in days:
-            yield Evaluation(
-                each.asset_key,
-                each.check_name,
-                each.passed,
-                each.metadata,
-                severity=each.severity,
-                description=each.description,
-                blocking=each.blocking,
-                partition=day,
-            )
+            yield _repeated(each, day, blocking=each.blocking)
+
+
+def _repeated(result: Evaluation, day: str | None = None, *, blocking: bool | None = None) -> Evaluation:
+    """The same finding, as a new result."""
+    return Evaluation(
+        result.asset_key,
+        result.check_name,
+        result.passed,
+        result.metadata,
+        severity=result.severity,
+        description=result.description,
+        blocking=blocking,
+        partition=day,
+    )
 
 
 def _rules(catalog: Catalog) -> dict[tuple[str, str], str]:

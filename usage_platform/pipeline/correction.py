@@ -1,7 +1,7 @@
 """Stages a correction: the rows that differ, the sums over all clients, and the days' records."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
 from itertools import groupby
@@ -77,7 +77,7 @@ class _Correction:
 
     def _replay(self) -> Replay:
         """Finds the patches, which takes one core, and meanwhile writes the files that they change."""
-        writes = []
+        writes: list[Future[list[str]]] = []
 
         def write(table: Table, day: date, patch: Patch) -> None:
             if table.name not in self._context.unwritten and (files := reader.files(table, day)):
