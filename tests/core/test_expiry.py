@@ -256,16 +256,21 @@ def test_a_file_that_grows_after_its_rows_expired_adds_only_its_new_ones(project
     assert (ledger.taken_in, ledger.expired, ledger.hits) == (9, 8, 1)
 
 
-def test_so_does_a_file_of_a_batch(tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "header", "line"),
+    [("ndjson", "", '{{"client_id": "{}", "tstamp": "{}"}}\n'), ("csv", "client_id,tstamp\n", "{},{}\n")],
+)
+def test_so_does_a_file_of_a_batch(tmp_path, kind, header, line):
     project = Project(tmp_path, store=keeping(2))
-    files = [
-        project.deliver(hit(f"c{number}"), hit(f"c{number}", 1, "13:00")) for number in range(LEAST_FILES)
-    ]
+    files = [project.folder / "inbox" / f"{number}.{kind}" for number in range(LEAST_FILES)]
+    for file in files:
+        times = (at(1, time).isoformat() for time in ("12:00", "13:00"))
+        file.write_text(header + "".join(line.format(f"c{file.stem}", time) for time in times))
     project.run()
     assert len(project.store.state.read().deliveries) == 1
     let_expire(project)
     with files[3].open("a") as file:
-        file.write(json.dumps({"client_id": "c3", "tstamp": at(2).isoformat()}) + "\n")
+        file.write(line.format("c3", at(2).isoformat()))
     project.run()
     assert (ledger_of(project).expired, ledger_of(project).hits) == (2 * LEAST_FILES, 1)
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from usage_platform.core.days import day_of
 from usage_platform.core.fingerprints import fingerprint
+from usage_platform.deliveries import versions
 from usage_platform.deliveries.rewriting import all_pieces, write_parts
 from usage_platform.sources.reading import FAULT, FILE_STRIDE, MALFORMED, ROW, UNDATED
 from usage_platform.store import Store, members
@@ -64,8 +65,7 @@ def unpack(store: Store, state: State, ids: Collection[str]) -> None:
                 reading=batch.reading,
                 parts=write_parts(store, file["id"], own),
                 size=file["size"],
-                # Its last row has at least this number.
-                last_expired_row=file["rows"] if batch.expired else 0,
+                last_expired_row=file["last_row"] if batch.expired else 0,
             )
             if lacking := file["rows"] - state.deliveries[file["id"]].archived:
                 _share_deletions(batch, state.deliveries[file["id"]], lacking)
@@ -166,16 +166,13 @@ def _by_columns(store: Store, state: State, keys: list[str]) -> Iterator[list[st
 
 
 def _merge(store: Store, state: State, keys: list[str]) -> None:
-    merged = {key: state.deliveries.pop(key) for key in keys}
+    merged = {key: state.deliveries[key] for key in keys}
     key = next((key for key, each in merged.items() if each.files), secrets.token_hex(12))
     rows: dict[str, list[pl.DataFrame]] = defaultdict(list)
     listed, last = [], 0
     for old, delivery in merged.items():
-        files = (
-            members.decode(delivery.files)
-            if delivery.files
-            else _as_member(old, delivery, state.files.pop(delivery.name))
-        )
+        files = members.decode(delivery.files) if delivery.files else _as_member(store, state, old)
+        del state.deliveries[old]
         # A batch's files are numbered from 1, and a lone file's rows are those of a file 0.
         shift = last + (not delivery.files)
         listed.append(files.with_columns(pl.col("number") + shift))
@@ -205,10 +202,12 @@ def _merge(store: Store, state: State, keys: list[str]) -> None:
     _rename_inputs(state, {old: each.days for old, each in merged.items()}, [key])
 
 
-def _as_member(key: str, delivery: Delivery, seen: SeenFile) -> pl.DataFrame:
-    return pl.DataFrame(
-        [(0, key, delivery.name, seen.size, seen.modified, delivery.archived)], members.SCHEMA, orient="row"
-    )
+def _as_member(store: Store, state: State, key: str) -> pl.DataFrame:
+    """The file's entry in a batch, which takes the place of its own in the state."""
+    delivery, last = state.deliveries[key], versions.last_row(store, state, key) or 0
+    seen = state.files.pop(delivery.name)
+    entry = (0, key, delivery.name, seen.size, seen.modified, delivery.archived, last)
+    return pl.DataFrame([entry], members.SCHEMA, orient="row")
 
 
 def _rows(store: Store, key: str, delivery: Delivery, part: str) -> Iterator[pl.DataFrame]:

@@ -82,7 +82,15 @@ def _admit(store: Store, state: State, files: list[_Opened]) -> dict[str, int]:
         if misfits := set(joined.misfits):
             return _admit(store, state, [each for place, each in enumerate(files) if place not in misfits])
         listed = [
-            (number, each.id, each.arrival.name, each.arrival.size, each.arrival.modified, rows)
+            (
+                number,
+                each.id,
+                each.arrival.name,
+                each.arrival.size,
+                each.arrival.modified,
+                rows,
+                each.content.last_row,
+            )
             for number, (each, rows) in enumerate(zip(files, joined.rows, strict=True), start=1)
         ]
         batch = Delivery(

@@ -38,6 +38,10 @@ class SmallFile:
         return self.rows.count(b"\n") if isinstance(self.rows, bytes) else self.rows.height
 
     @property
+    def last_row(self) -> int:
+        return self.length + bool(self.header)
+
+    @property
     def size(self) -> int:
         return len(self.rows) if isinstance(self.rows, bytes) else int(self.rows.estimated_size())
 

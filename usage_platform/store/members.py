@@ -17,6 +17,8 @@ SCHEMA = {
     "size": pl.Int64(),
     "modified": pl.Float64(),
     "rows": pl.Int64(),
+    # The number of its last row, which outlasts the row.
+    "last_row": pl.Int64(),
 }
 
 
