@@ -8,8 +8,8 @@ import polars as pl
 
 from usage_platform.analysis.charts.labels import counted, percent
 
-# So many periods fit beside each other on a phone.
-_PERIODS_ABREAST = 6
+# So many characters fit beside the labels of a dense table.
+_DENSE_WIDTH, _MOST_PERIODS_ABREAST = 44, 6
 
 Trend = Literal["up", "down", ""]
 
@@ -38,6 +38,8 @@ class Row:
 class Table:
     head: Sequence[str]
     rows: Sequence[Row]
+    # Its print shrinks with the card.
+    is_dense: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,10 @@ def cohort_tables(frame: pl.DataFrame, unit: str, cell: Callable[[dict[str, Any]
     whole = frame.filter(pl.col("total") == pl.max("total").over("cohort", "is_warm_up"))
     cohorts = whole.sort("cohort", ~pl.col("is_warm_up"), "period").partition_by("cohort", "is_warm_up")
     periods, tables = sorted(set(whole["period"])), []
-    for start in range(0, len(periods), _PERIODS_ABREAST):
-        shown, rows = periods[start : start + _PERIODS_ABREAST], []
+    room = _DENSE_WIDTH - len(f"{max(whole['total']):,}")
+    abreast = min(room // max(len(cell(row).text) + 1 for row in whole.to_dicts()), _MOST_PERIODS_ABREAST)
+    for start in range(0, len(periods), abreast):
+        shown, rows = periods[start : start + abreast], []
         for cohort in cohorts:
             first, cells = cohort.row(0, named=True), {row["period"]: cell(row) for row in cohort.to_dicts()}
             marks = [f"only {counted(first['cohort_days'], 'day')}"] if first.get("is_partial") else []
@@ -104,7 +108,8 @@ def cohort_tables(frame: pl.DataFrame, unit: str, cell: Callable[[dict[str, Any]
             if cells.keys() & shown:
                 figures = [count_cell(first["total"]), *(cells.get(period, Cell()) for period in shown)]
                 rows.append(Row(str(first["cohort"]), figures, bool(marks), ", ".join(marks)))
-        tables.append(Table([f"{unit.title()} of", "Users", *(f"{unit[0].upper()}{n}" for n in shown)], rows))
+        head = [f"{unit.title()} of", "Users", *(f"{unit[0].upper()}{period}" for period in shown)]
+        tables.append(Table(head, rows, is_dense=True))
     return tables
 
 
