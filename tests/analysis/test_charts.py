@@ -26,6 +26,7 @@ def texts(svg, tag="text"):
         (["retention", "--anchor", "baseline"], "retention", "{:.1%} ("),
         (["retention", "--compare", "plan"], "retention", "{:.1%} ("),
         (["attribution", "purchase", "--by", "plan"], "conversions", "{:,.3f} conversions"),
+        (["funnel", "pageview", "purchase", "--by", "plan"], "users", "{:,} user"),
         (["pages", "--by", "plan"], "views", "{:,} views"),
         (["revenue", "--from", "2026-03-04", "--to", "2026-03-10"], "cumulative_per_user", "{:,.2f} per"),
     ],

@@ -47,10 +47,45 @@ def test_a_part_last_day_is_not_the_headline_until_it_is_whole(tmp_path):
     assert "part day" not in text
 
 
+def test_a_thin_last_day_of_a_young_store_says_so(tmp_path):
+    project = Project(tmp_path)
+    project.run(*crowd(1), *crowd(2), hit("a", 3, "1:00"), hit("b", 3, "23:30"))
+    assert "DAU, that day 2 Too early to compare 2026-03-04 has 2 hits where 120 are usual." in text_of(
+        project
+    )
+
+
+def test_a_listed_question_without_an_answer_says_why_and_quotes_no_id(young):
+    (young.folder / "arms.csv").write_text("client_id,date,branch\nsecret-id,some day,a\n")
+    funnels = {"Typo": {"steps": ["pageview", "purchse"], "window": "1h"}}
+    experiments = {"Broken": {"enrolment": "arms.csv", "metrics": "days_active"}}
+    young.configure(report={"funnels": funnels, "experiments": experiments})
+    text = text_of(young)
+    assert "Typo No hit has the event `purchse`." in text
+    assert "Broken Cannot be measured." in text
+    assert "secret-id" not in text
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"funnels": {"A": {"steps": ["pageview"]}}}, "report.funnels.A: a funnel needs two steps"),
+        ({"funnels": {"A": {"steps": ["a", "b"], "windwo": "1d"}}}, "Did you mean `window`"),
+        (
+            {"experiments": {"B": {"metrics": "revenue", "exposure": "seen"}}},
+            "either `exposure` and `branch`",
+        ),
+    ],
+)
+def test_a_wrong_entry_is_refused_with_its_place(tmp_path, settings, words):
+    with pytest.raises(UsageError, match=words):
+        Project(tmp_path, report=settings)
+
+
 def test_a_comparison_with_a_missing_day_says_so(tmp_path):
     project = Project(tmp_path)
     project.run(*(hit("a", day) for day in range(1, 10) if day != 2))
-    assert "DAU, that day 1 +1 on a week before (0) 2026-03-03 has no active user." in text_of(project)
+    assert "DAU, that day 1 Against a week before (0) 2026-03-03 has no active user." in text_of(project)
 
 
 def test_waiting_and_erased_rows_are_named(tmp_path):

@@ -16,7 +16,7 @@ def check(pattern):
 
 
 def name(value):
-    return "(no value)" if value is None else value.replace("\u202e", "\\u202e")
+    return "(no value)" if value is None else value
 
 
 def number(text):
@@ -191,6 +191,45 @@ def _(card, *weeks):
 @check("Revenue: By cohort")
 def _(card, rows):
     check_cohorts(card, rows, lambda row: f"{row['cumulative_per_user']:,.2f}")
+
+
+@check("Funnels and experiments: .*")
+def _(card, rows):
+    (check_funnel if "step" in rows[0] else check_experiment)(card, rows)
+
+
+def check_funnel(card, rows):
+    steps = {}
+    for row in rows:
+        *group, step, event = list(row.values())[: list(row).index("users")]
+        steps[": ".join([f"{step}. {event}", *map(name, group)])] = row
+    assert len(card["hovers"]) == len(rows) or f"of {len(rows) // rows[-1]['step']}." in card["text"]
+    for label, hover in map(str.splitlines, card["hovers"]):
+        row = steps[label]
+        assert hover.startswith(f"{row['users']:,} user")
+        assert f"{row['users']:,} ({row['conversion']:.1%})" in card["text"]
+        assert row["step"] == 1 or f"({row['ci_low']:.1%} to {row['ci_high']:.1%})" in hover
+        assert row["step"] == 1 or f"{row['step_conversion']:.1%} of the step before" in hover
+
+
+def check_experiment(card, rows):
+    shown = [(table["head"][0], row) for table in card["tables"] for row in table["rows"]]
+    for (metric, row), branch in zip(shown, rows, strict=True):
+        users, mean, difference = row["cells"]
+        assert (metric, row["label"], number(users["text"])) == (
+            branch["metric"],
+            branch["branch"],
+            branch["total"],
+        )
+        scale, digits = (100, 1) if branch["is_share"] else (1, 3)
+        figures = re.findall(
+            r"[-+]?[\d,]+\.\d+", " ".join([mean["text"], difference["text"], difference["remark"]])
+        )
+        columns = ("mean", "difference", "difference_low", "difference_high")
+        assert list(map(number, figures)) == [
+            round(branch[each] * scale, digits) for each in columns if branch[each] is not None
+        ]
+        assert branch["difference"] is None or f"({difference['remark']})" in "".join(card["hovers"])
 
 
 @check("Data: .*")

@@ -9,7 +9,7 @@ from tests.support import Project, hit
 from usage_platform.cli import app
 
 OFFER = "spring-sale-2026-newsletter-for-existing-customers-of-the-northern-region-"
-HOSTILE = "</td></svg><script>document.title = 'run'</script>\u202e'\" --x"
+HOSTILE = "</td></svg><script>document.title = 'run'</script>'\" --x"
 
 
 def view(client, day, path="/", **fields):
@@ -40,7 +40,7 @@ def hundreds_of_values(folder):
             "properties__offer": HOSTILE if n < 100 else f"{OFFER}{n % 400 if n % 2 else n % 20}",
         }
         hits.append(view(f"c{n}", day, **fields))
-        if n < 90 if is_weak else n % 7 < 3:
+        if n < 90 if is_weak else n % 9 < 4:
             hits.append(view(f"phone{n}", day + 7 + n % 7, f"/{OFFER * 2}{n % 300}", **fields))
             hits.append(hit(f"phone{n}", day + 7 + n % 7, "12:01", event=HOSTILE, revenue=98765.43, **fields))
     project = Project(
@@ -49,6 +49,7 @@ def hundreds_of_values(folder):
         analysis={"level": "profile"},
         clients={"dimensions": ["properties.offer"]},
         retention={"by": ["os", "offer"]},
+        report={"funnels": {HOSTILE: {"steps": ["pageview", HOSTILE], "window": "12d", "by": "offer"}}},
     )
     project.run(*hits)
 

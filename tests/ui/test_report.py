@@ -5,6 +5,7 @@ import multiprocessing
 import re
 import shlex
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -40,7 +41,7 @@ CARDS = """() => [...document.querySelectorAll("article")].map(card => {
         tables: all(card, "table").map(table => ({
             head: all(table, "thead th").map(each => each.textContent),
             rows: [...table.tBodies[0].rows].map(row => ({
-                label: read(row.cells[0]).text, remark: read(row.cells[0]).remark,
+                label: row.cells[0].title, remark: read(row.cells[0]).remark,
                 cells: all(row, "td").map(read),
             })),
         })),
@@ -101,6 +102,7 @@ def report(request, stores, browser):
         assert done.exit_code == 0, done.output
         return done.stdout
 
+    @cache
     def ask(command):
         _, *words = shlex.split(command)
         return run(*words) if words == ["status"] else json.loads(run(*words, "--format", "json"))
@@ -173,10 +175,10 @@ def test_every_figure_is_its_commands(report):
 
 def test_each_store_shows_what_it_should(report):
     tiles, cards = report.tiles, report.cards
-    sections = {title.split(":")[0] for title in cards} - {"Usage", "Acquisition and pages", "Data"}
+    sections = {title.partition(":")[0] for title in cards} - {"Usage", "Acquisition and pages", "Data"}
     match report.name:
         case "demo":
-            assert sections == {"What moved", "Retention", "Revenue"}
+            assert sections == {"What moved", "Retention", "Revenue", "Funnels and experiments"}
             assert len(tiles) == 6
             assert "user agent matches “HeadlessChrome”" in report.page.inner_text("main")
         case "three_days":

@@ -119,6 +119,8 @@ def _explain(details: ErrorDetails) -> str:
 def _unknown_key(place: Place) -> str:
     *section, key = (step for step in place if isinstance(step, str))
     places = list(_places(Config, ()))
+    # In a section such as `report.funnels`, the last step is a title of the user's.
+    section = section if any(list(known[:-1]) == section for known in places) else section[:-1]
     siblings = [known[-1] for known in places if list(known[:-1]) == section]
     homes = [".".join(known) for known in places if key in (known[-1], ".".join(known))]
     if homes and ("." in key or not nearest(key, siblings)):

@@ -8,6 +8,7 @@ from pydantic import Discriminator, Field, PrivateAttr, Tag, field_validator
 from usage_platform.config import kinds
 from usage_platform.config.document import Document, Place
 from usage_platform.config.kinds import AnyCase, Distinct, OneOrMore
+from usage_platform.config.report import Report
 from usage_platform.config.section import Section
 from usage_platform.config.source import Source
 from usage_platform.core import names
@@ -165,6 +166,7 @@ class Config(Section):
     accounts: Accounts = Accounts()
     # By the name that `query` knows each by.
     lookups: Annotated[dict[kinds.ColumnName, str], kinds.DistinctKeys] = Field(default={})
+    report: Report = Report()
     engine: Engine = Engine()
     tables: Annotated[tuple[str, ...], OneOrMore] = ()
 

@@ -14,7 +14,7 @@ VOLUME_FACTOR = 3
 QUIET_DAYS = 2
 _COMPARED_WEEKS = 4
 # Below this, chance alone moves a day's volume a long way.
-_LEAST_USUAL_HITS = 100
+LEAST_USUAL_HITS = 100
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def unusual_days(plan: Plan, days: Iterable[date]) -> dict[date, tuple[int, int]
         volumes = [plan.rows(each) for each in before if each >= plan.first_real_day]
         usual, hits = round(median(volumes)) if volumes else 0, plan.rows(day)
         is_off = not usual / VOLUME_FACTOR <= hits <= usual * VOLUME_FACTOR
-        if is_off and usual >= _LEAST_USUAL_HITS:
+        if is_off and usual >= LEAST_USUAL_HITS:
             unusual[day] = (hits, usual)
     return unusual
 

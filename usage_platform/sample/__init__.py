@@ -54,6 +54,18 @@ clients:
 retention:
   weeks: 6
   by: [os, country, plan]
+
+report:
+  funnels:
+    Signup:
+      steps: [pageview, signup_started, signed_up, note_created]
+  experiments:
+    Guided tour:
+      exposure: experiment_viewed
+      branch: properties.variant
+      metrics: [purchase, days_active, revenue]
+      # The server knows a person by their login, and not by their devices.
+      level: profile
 """
 
 

@@ -1,6 +1,7 @@
 """How values and figures are written in charts and in the report."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from os.path import commonprefix
 
@@ -33,7 +34,8 @@ def _value(value: object) -> str:
 def shortened(labels: Sequence[str], width: int) -> list[str]:
     """Cuts labels to a width, keeping the part of each that tells it from the others."""
     short = [_cut(text, [other for other in labels if other != text], width) for text in labels]
-    return [f"{text} ({n})" if short.count(text) > 1 else text for n, text in enumerate(short, 1)]
+    meanings = Counter(text for text, _ in set(zip(short, labels, strict=True)))
+    return [f"{text} ({n})" if meanings[text] > 1 else text for n, text in enumerate(short, 1)]
 
 
 def _cut(text: str, others: list[str], width: int) -> str:

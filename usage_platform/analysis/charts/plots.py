@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from usage_platform.analysis.answer import Answer, money
+from usage_platform.analysis.answer import Answer, NothingToMeasureError, money
 from usage_platform.analysis.charts.drawing import COLOURS, Bar, Point, Spec, bars, lines
-from usage_platform.analysis.charts.labels import counted, interval, label, percent
+from usage_platform.analysis.charts.labels import counted, duration, interval, label, percent
 from usage_platform.analysis.charts.pooling import OTHER, pool_small_groups
 from usage_platform.core.days import DAY, days_between
 from usage_platform.tables.bits28 import DAYS
@@ -39,6 +39,20 @@ def describe_revenue(row: Row) -> str:
         f"{row['cumulative_per_user']:,.2f} per user so far. In {row['span']}, {row['revenue']:,.2f} from "
         f"{row['payers']:,} of {row['total']:,}"
     )
+
+
+def describe_branch(row: Row) -> tuple[str, str, str]:
+    """An experiment's mean, its difference from the reference, and the interval of that."""
+
+    def gap(name: str) -> str:
+        return f"{row[name] * 100:+.1f}" if row["is_share"] else f"{row[name]:+,.3f}"
+
+    mean = percent(row["mean"]) if row["is_share"] else f"{row['mean']:,.3f}"
+    difference = (
+        "" if row["difference"] is None else gap("difference") + (" points" if row["is_share"] else "")
+    )
+    ends = "" if row["difference_low"] is None else f"{gap('difference_low')} to {gap('difference_high')}"
+    return mean, difference, ends
 
 
 def _active_users(answer: Answer) -> Plot:
@@ -131,6 +145,58 @@ def _pages(answer: Answer) -> Plot:
     return Plot(bars(rows), _drawn(len(rows), answer.frame.height, "most viewed"))
 
 
+def _funnel(answer: Answer) -> Plot:
+    most = min(max(_MOST_BARS // answer.frame["step"].n_unique(), 1), len(COLOURS))
+    groups, notes = _largest(answer.frame, answer.groups, "users", most)
+    rows = []
+    for steps in zip(*(part.to_dicts() for part in groups.values()), strict=True):
+        for colour, (group, row) in enumerate(zip(groups, steps, strict=True)):
+            name = f"{row['step']}. {label(row['name'])}{group and ': '}{group}"
+            text = f"{row['users']:,} ({percent(row['conversion'])})"
+            rows.append(
+                Bar(name, row["conversion"], text, _describe_step(row), row["ci_low"], row["ci_high"], colour)
+            )
+    return Plot(
+        bars(rows, span=(0, 1)), ["Shares are of the first step, and lines are 95% intervals.", *notes]
+    )
+
+
+def _describe_step(row: Row) -> str:
+    facts = [counted(row["users"], "user")]
+    if row["ci_low"] is not None:
+        facts.append(
+            f"{percent(row['conversion'])} ({interval(row['ci_low'], row['ci_high'])}) of the first step"
+        )
+    if row["step_conversion"] is not None:
+        facts.append(f"{percent(row['step_conversion'])} of the step before")
+    if row["median_seconds"] is not None:
+        facts.append(f"after a median of {duration(row['median_seconds'])}")
+    return ", ".join(facts)
+
+
+def _experiment(answer: Answer) -> Plot:
+    """Metrics have different units, so each is scaled to its own widest interval."""
+    ends = ("difference", "difference_low", "difference_high")
+    reach = pl.max_horizontal(pl.col(ends).abs()).max().over("metric").replace(0, 1)
+    compared = answer.frame.drop_nulls("difference")
+    if compared.is_empty():
+        raise NothingToMeasureError("no branch has a reference to be compared with, so there is no chart.")
+    scaled = compared.select(pl.col(ends) / reach).rows()
+    rows = []
+    for row, (value, low, high) in zip(compared.head(_MOST_BARS).to_dicts(), scaled, strict=False):
+        mean, difference, spread = describe_branch(row)
+        name = f"{label(row['metric'])}: {label(*(row[name] for name in (*answer.groups, 'branch')))}"
+        hover = f"{difference} ({spread or 'no interval'}). Mean {mean}, of {row['total']:,}"
+        is_clear = low is not None and not low <= 0 <= high
+        rows.append(Bar(name, value, difference, hover, low, high, 0 if is_clear else _GREY))
+    reference = label(answer.frame.filter(pl.col("difference").is_null())["branch"][0])
+    note = (
+        f"Bars are differences from {reference}, each metric on its own scale. Lines are 95% intervals. "
+        "A bar is grey if its interval holds zero."
+    )
+    return Plot(bars(rows, span=(-1, 1)), [note, *_drawn(len(rows), compared.height, "first")])
+
+
 def _rate_bar(name: str, row: Row, colour: int) -> Bar:
     text = f"{percent(row['retention'])} of {row['total']:,}"
     return Bar(name, row["retention"], text, describe_rate(row), row["ci_low"], row["ci_high"], colour)
@@ -169,7 +235,11 @@ def _largest(
 
 
 def _drawn(number: int, whole: int, which: str) -> list[str]:
-    return [f"The {number} {which} of {whole:,} are drawn. The table has them all."] if number < whole else []
+    return (
+        [f"Drawn are the {which} {number} of {whole:,}. The command lists them all."]
+        if number < whole
+        else []
+    )
 
 
 _PLOTS: Mapping[str, Callable[[Answer], Plot]] = {
@@ -179,4 +249,6 @@ _PLOTS: Mapping[str, Callable[[Answer], Plot]] = {
     "revenue": _revenue,
     "attribution": _attribution,
     "pages": _pages,
+    "funnel": _funnel,
+    "experiment": _experiment,
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 from usage_platform.analysis.answer import NothingToMeasureError
 from usage_platform.analysis.charts.page import render, write_file
 from usage_platform.analysis.history import History, Settings, read_history
-from usage_platform.analysis.report import cohorts, revenue, traffic, usage
+from usage_platform.analysis.report import cohorts, listed, revenue, traffic, usage
 from usage_platform.analysis.report.asking import Source
 from usage_platform.analysis.report.cards import Card, Section, sentence
 from usage_platform.analysis.report.coverage import WEEK
@@ -91,6 +91,12 @@ def _render(history: History) -> str:
             revenue.channels_card,
             revenue.cohorts_card,
         ),
+        section(
+            "Funnels and experiments",
+            "Only users whose window is over count. Intervals are 95%.",
+            *(partial(listed.funnel_card, title=title) for title in config.report.funnels),
+            *(partial(listed.experiment_card, title=title) for title in config.report.experiments),
+        ),
         rows_section(history),
     ]
     return render(
@@ -113,5 +119,5 @@ def _cards(source: Source, makers: tuple[Callable[[Source], Card | None], ...]) 
         except NothingToMeasureError:
             continue
         except UsageError as error:
-            cards.append(Card("Not shown", sentence(error)))
+            cards.append(Card("Not shown", "", warnings=[sentence(error)]))
     return [card for card in cards if card]

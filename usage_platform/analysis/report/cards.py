@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 import polars as pl
 
-from usage_platform.analysis.charts.labels import counted, percent
+from usage_platform.analysis.charts.labels import counted, percent, shortened
 
 # So many characters fit beside the labels of a dense table.
 _DENSE_WIDTH, _MOST_PERIODS_ABREAST = 44, 6
+_LABEL_WIDTH = 80
 
 Trend = Literal["up", "down", ""]
 
@@ -41,6 +42,11 @@ class Table:
     # Its print shrinks with the card.
     is_dense: bool = False
 
+    @property
+    def labels(self) -> list[str]:
+        """As they are shown. Each is whole on hover."""
+        return shortened([row.label for row in self.rows], _LABEL_WIDTH)
+
 
 @dataclass(frozen=True)
 class Card:
@@ -51,6 +57,7 @@ class Card:
     notes: Sequence[str] = ()
     # Those that give its figures.
     commands: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

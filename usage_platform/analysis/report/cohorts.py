@@ -77,7 +77,7 @@ def _since(source: Source) -> date:
     config = source.history.config
     newest = source.history.last_day - DAY * (2 * WEEK - 1)
     newest -= DAY * ((newest.weekday() - config.first_weekday) % WEEK)
-    return newest - DAY * WEEK * (max(_COHORT_WEEKS, config.retention.weeks) - 1)
+    return newest - DAY * WEEK * (max(_COHORT_WEEKS - 1, config.retention.weeks))
 
 
 def _doubt(source: Source) -> str:

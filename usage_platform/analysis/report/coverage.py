@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
+from statistics import median_high
 
 import polars as pl
 
 from usage_platform.analysis.charts.labels import counted
 from usage_platform.analysis.history import History
 from usage_platform.core.days import DAY, day_of, days_between
-from usage_platform.pipeline.status import unusual_days
+from usage_platform.pipeline.plan import Plan
+from usage_platform.pipeline.status import LEAST_USUAL_HITS, unusual_days
 from usage_platform.tables.cohorts import WARM_UP_DAYS
 
 WEEK = 7
@@ -17,6 +19,7 @@ _STRAGGLERS = 0.01
 # A day is cut short if other days have this share of their sessions beyond that point, and that would be
 # so many sessions.
 _LEAST_MISSING_SHARE, _LEAST_MISSING_SESSIONS = 0.05, 10
+_THIN_FACTOR = 5
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,9 @@ def find_coverage(history: History) -> Coverage:
     first, last, plan = history.first_real_day, history.last_day, history.plan
     first = min(first, last)
     days = days_between(first, last)
+    unusual = _thin_days(plan, days) | unusual_days(plan, days)
     doubts = {
-        day: f"has {counted(hits, 'hit')} where {usual:,} are usual"
-        for day, (hits, usual) in unusual_days(plan, days).items()
+        day: f"has {counted(hits, 'hit')} where {usual:,} are usual" for day, (hits, usual) in unusual.items()
     }
     doubts |= {
         day: f"lacks {counted(hits, 'hit')} that came too late and still wait"
@@ -93,6 +96,17 @@ def find_coverage(history: History) -> Coverage:
         broken[last] = f"is a part day, whose sessions stop at about {ends:%H:%M}"
     whole = max((day for day in days if day not in broken), default=last)
     return Coverage(first, whole, dict(sorted((doubts | broken).items())))
+
+
+def _thin_days(plan: Plan, days: list[date]) -> dict[date, tuple[int, int]]:
+    """Like `unusual_days`, for days whose weekday is new. A weekend can be quiet, so only far fewer count."""
+    unjudged = [day for day in days if day - DAY * WEEK < days[0] or not plan.rows(day - DAY * WEEK)]
+    usual = median_high(map(plan.rows, days[: 2 * WEEK]))
+    return {
+        day: (plan.rows(day), usual)
+        for day in unjudged
+        if plan.rows(day) * _THIN_FACTOR < usual >= LEAST_USUAL_HITS
+    }
 
 
 def _cut_at(history: History, day: date, others: list[date], *, is_end: bool) -> time | None:

@@ -91,7 +91,7 @@ def pages_card(source: Source) -> Card | None:
         )
     return Card(
         "Top pages",
-        f"The {len(rows)} most viewed of {asked.frame.height:,}, {week}. Time is a median.",
+        f"The most viewed of {counted(asked.frame.height, 'page')}, {week}. Time is a median.",
         tables=[Table(["Page", "Views", "Users", "Entries", "Time"], rows)],
         notes=[source.coverage.doubt(week)],
         commands=[asked.command],

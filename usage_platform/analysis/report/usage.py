@@ -81,14 +81,16 @@ def tile(
     if earlier is None:
         return Tile(title, write(value), "Too early to compare", doubt=doubt)
     before = measure(earlier)
-    if write is percent:
-        change = f"{(value - before) * 100:+.1f} points"
+    when = "a week before" if ago == WEEK else f"{ago} days before"
+    if before > 0:
+        step = f"{(value - before) * 100:+.1f} points" if write is percent else f"{value / before - 1:+.1%}"
+        change = f"{step} on {when}"
     else:
-        change = f"{value / before - 1:+.1%}" if before > 0 else f"{value - before:+,.10g}"
-    when = "a week" if ago == WEEK else f"{ago} days"
+        change = f"Against {when}"
     # A colour would vouch for the change.
-    colour = "" if doubt else trend(value - before)
-    return Tile(title, write(value), f"{change} on {when} before ({write(before)})", colour, doubt)
+    return Tile(
+        title, write(value), f"{change} ({write(before)})", "" if doubt else trend(value - before), doubt
+    )
 
 
 def activity_card(source: Source) -> Card:
