@@ -4,7 +4,7 @@ Each check takes the card as the browser has it, and the rows that each of its c
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from datetime import date, timedelta
 
 CHECKS = {}
@@ -113,18 +113,15 @@ def _(card, pages):
 
 def check_cohorts(card, rows, text):
     """Every cell is there that holds all of its row's users, and part cohorts say so."""
-    sizes = defaultdict(int)
-    for row in rows:
-        key = row["cohort"], row["is_warm_up"]
-        sizes[key] = max(sizes[key], row["total"])
+    firsts = {(row["cohort"], row["is_warm_up"]): row for row in reversed(rows)}
     expected = {
         (row["cohort"], row["is_warm_up"], row["period"]): (
             row["total"],
             text(row),
-            row.get("is_partial", False),
+            firsts[row["cohort"], row["is_warm_up"]].get("is_partial", False),
         )
         for row in rows
-        if row["total"] == sizes[row["cohort"], row["is_warm_up"]]
+        if row["total"] == firsts[row["cohort"], row["is_warm_up"]]["total"]
     }
     assert expected == {
         (row["label"], "warm-up" in row["remark"], int(period[1:])): (

@@ -156,7 +156,7 @@ def test_every_figure_is_its_commands(report):
         "MAU": lambda ago: f"{days[before(last, 28 * ago)]['mau']:,}",
         "DAU over MAU": lambda ago: f"{days[before(last, 28 * ago)]['stickiness']:.1%}",
         "New users": lambda ago: f"{sum(days[before(last, 7 * ago + n)]['new'] for n in range(7)):,}",
-        "Revenue": lambda ago: f"{revenue[ago]:,.2f}",
+        "Revenue": lambda ago: f"{revenue[ago]:,.2f}{' USD' * (report.name == 'demo')}",
     }
     for title, (value, change, *_) in report.tiles.items():
         assert change.startswith("Needs") or value == measures[title](0)

@@ -189,12 +189,8 @@ def _experiment(answer: Answer) -> Plot:
         hover = f"{difference} ({spread or 'no interval'}). Mean {mean}, of {row['total']:,}"
         is_clear = low is not None and not low <= 0 <= high
         rows.append(Bar(name, value, difference, hover, low, high, 0 if is_clear else _GREY))
-    reference = label(answer.frame.filter(pl.col("difference").is_null())["branch"][0])
-    note = (
-        f"Bars are differences from {reference}, each metric on its own scale. Lines are 95% intervals. "
-        "A bar is grey if its interval holds zero."
-    )
-    return Plot(bars(rows, span=(-1, 1)), [note, *_drawn(len(rows), compared.height, "first")])
+    note = "Each metric has its own scale. A bar is grey if its interval, the line, holds zero."
+    return Plot(bars(rows, span=(-1, 1)), [*answer.notes, note, *_drawn(len(rows), compared.height, "first")])
 
 
 def _rate_bar(name: str, row: Row, colour: int) -> Bar:

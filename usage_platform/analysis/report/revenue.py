@@ -1,6 +1,7 @@
 """The report's section on revenue."""
 
 from datetime import date
+from functools import partial
 
 import polars as pl
 
@@ -26,8 +27,12 @@ _DAYS_FOR_MONTHS = 182
 def revenue_tiles(source: Source) -> list[Tile]:
     if not (coverage := source.with_hits) or not _has_revenue(source, coverage.up_to(2 * WEEK)):
         return []
-    title = ", ".join(filter(None, ["Revenue", f"{WEEK} days", source.history.currency]))
-    return [tile(coverage, title, WEEK, lambda span: sum(_amounts(source, span).values()), "{:,.2f}".format)]
+    write = partial(money, currency=source.history.currency)
+    return [
+        tile(
+            coverage, f"Revenue, {WEEK} days", WEEK, lambda span: sum(_amounts(source, span).values()), write
+        )
+    ]
 
 
 def channels_card(source: Source) -> Card | None:
@@ -45,7 +50,7 @@ def channels_card(source: Source) -> Card | None:
     asked = [_ask_channels(source, span) for span in (week, earlier) if span and _amounts(source, span)]
     return Card(
         "By channel",
-        f"{money(sum(now.values()), source.history.currency)} from {week}. Each amount goes to its user's "
+        f"{money(sum(now.values()), source.history.currency)} from {week}. Each amount goes to its person's "
         "last session within 30 days that was not Direct, else to the last one.",
         tables=[Table(["Channel", "Revenue", *(["Change"] if earlier else [])], rows)],
         notes=[*asked[0].answer.left_out, coverage.doubt(week, earlier)],
@@ -75,13 +80,14 @@ def cohorts_card(source: Source) -> Card | None:
         f"Revenue per user{f' in {history.currency}' if history.currency else ''}, added up from its first "
         f"day to the end of its {unit} n.",
         tables=cohort_tables(frame, unit, cell),
-        notes=[WARM_UP_NOTE] if frame["is_warm_up"].any() else [],
+        notes=[WARM_UP_NOTE if frame["is_warm_up"].any() else "", *asked.answer.left_out],
         commands=[asked.command],
     )
 
 
 def _ask_channels(source: Source, span: Span) -> Asked:
-    return source.ask(attribution, _HAS_AMOUNT, start=span.first, end=span.last)
+    """Follows people at any `analysis.level`: a server's renewal has no session on its own client."""
+    return source.ask(attribution, _HAS_AMOUNT, level="profile", start=span.first, end=span.last)
 
 
 def _amounts(source: Source, span: Span) -> dict[str, float]:
