@@ -1,121 +1,166 @@
-"""Times each analysis as a whole command, and six-week retention beside plain SQL over `hits`.
+"""Times each analysis as a whole command, beside ClickHouse and DuckDB on the same Parquet files.
 
-    python -m benchmarks.analyses PROJECT/usage.yaml
+    python -m benchmarks.analyses speed PROJECT    # built from 30 days of make_hits.py's data
+    python -m benchmarks.analyses memory           # builds 30 and 300 days of its own
 
-The project must be built, on the local store, from make_hits.py's data.
+`speed` needs the extra `bench`. It fails if an answer differs from a peer's. Both fail if a target is missed.
 """
 
 import argparse
-import subprocess
+import shlex
 import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.projects import HERE, Bench, run
 from benchmarks.timing import PRODUCT, Timing, median, timed
 
-# What an analyst would write without the derived tables. make_hits.py reports no creation dates.
-PLAIN_SQL = """
-WITH visits AS (
-  SELECT client_id, submission_date, mode(user_agent.os) AS os
-  FROM read_parquet($files) WHERE session.number IS NOT NULL GROUP BY ALL
-), cohort AS (
-  SELECT client_id, min(submission_date) AS anchor, arg_min_null(os, submission_date) AS os
-  FROM visits GROUP BY ALL
-), returned AS (
-  SELECT DISTINCT client_id, (submission_date - anchor) // 7 AS period
-  FROM visits JOIN cohort USING (client_id) WHERE submission_date >= anchor + 7
-), due AS (
-  SELECT * FROM cohort, range(1, 7) AS weeks(period)
-  WHERE anchor + (7 * period + 6)::INT <= (SELECT max(submission_date) FROM visits)
-)
-SELECT os, period, count(*) AS total, count(returned.client_id) AS retained
-FROM due LEFT JOIN returned USING (client_id, period) GROUP BY ALL
-"""
-RUN_PLAIN_SQL = """import sys, duckdb
-duckdb.sql(sys.argv[1], params={"files": sys.argv[2]}).write_csv(sys.argv[3])"""
-ENROLLED_SQL = """
-SELECT DISTINCT {column}, DATE_ADD(MIN(submission_date) OVER (), INTERVAL 7 DAY) AS date,
-  IF(RIGHT({column}, 1) < '5', 'control', 'new') AS branch
-FROM {table}
-WHERE submission_date = (SELECT MIN(submission_date) FROM clients_daily)
-"""
-BY_OS = ["retention", "--by", "os", "--periods", "6"]
-ANALYSES = [
-    BY_OS,
-    ["retention", "--unit", "day", "--mode", "on-or-after", "--cohorts", "week"],
-    ["retention", "--level", "profile", "--by", "country"],
-    ["retention", "--anchor", "baseline", "--by", "os"],
-    ["retention", "--anchor", "baseline", "--level", "profile", "--by", "os", "--sample", "0-49"],
-    ["retention", "--event", "event = 'purchase'", "--by", "os"],
-    ["retention", "--enrolment", "clients.csv", "--compare", "branch"],
-    ["retention", "--enrolment", "emails.csv", "--level", "profile", "--by", "branch"],
-    ["retention", "--compare", "os"],
-    ["retention", "--anchor", "baseline", "--compare", "normalized_channel"],
-    ["active-users", "--by", "os"],
-    ["active-users", "--by", "country", "--usage", "visited_5_uri", "--level", "profile"],
-    ["report"],
+PEERS = {"clickhouse": "ClickHouse", "duckdb": "DuckDB"}
+MOST_GB = 2
+
+
+@dataclass(frozen=True)
+class Question:
+    command: str
+    # The peers' query, the columns that name a row of its result, and the figures that must agree.
+    query: str
+    keys: str
+    figures: str
+    # The least speed, as a multiple of the faster peer's.
+    target: float = 1
+
+
+QUESTIONS = [
+    Question("funnel pageview click purchase", "funnel", "step", "users", 2),
+    Question("funnel pageview click purchase --level client", "client_funnel", "step", "users", 2),
+    Question("revenue --cohorts week --unit week", "revenue", "cohort period", "total payers revenue"),
+    Question("attribution purchase", "attribution", "channel_group", "conversions revenue"),
+    Question(
+        "experiment --exposure scroll --branch normalized_channel --metric purchase revenue --window 7d",
+        "experiment",
+        "branch",
+        "total purchase revenue",
+    ),
+    Question("pages", "pages", "path", "views users entrances exits median_seconds"),
+    Question("retention --by os", "retention", "os period", "total retained"),
+    Question("active-users", "active_users", "submission_date", "dau wau mau"),
+]
+# Other ways through the code, which have no peer.
+VARIANTS = [
+    "funnel pageview click purchase --window session",
+    "funnel pageview click purchase --by first_channel_group,os",
+    "attribution purchase --model linear",
+    "retention --level profile --by country",
+    "retention --anchor baseline --compare normalized_channel",
+    "active-users --by country --usage visited_5_uri --level profile",
+    "report",
 ]
 
 
-def row(label: str, timings: list[Timing]) -> float:
-    """Prints the median time and the highest peak, and returns that time."""
-    seconds = median(timings).seconds
-    print(f"| {label} | {seconds:.1f} | {max(timing.peak_gb for timing in timings):.2f} |", flush=True)
-    return seconds
+def product(command: str, project: Path, folder: Path) -> Timing:
+    output = "report.html" if command == "report" else "ours.csv"
+    return timed(
+        *PRODUCT, *shlex.split(command), "--config", project / "usage.yaml", "-o", output, cwd=folder
+    )
 
 
-def require_agreement(ours: Path, plain: Path) -> None:
+def peer(engine: str, query: str, project: Path, folder: Path, *database: str) -> Timing:
+    script = HERE / "queries" / "run.py"
+    return timed(
+        sys.executable, script, engine, query, project / "warehouse", f"{engine}.csv", *database, cwd=folder
+    )
+
+
+def require_agreement(question: Question, folder: Path, engine: str) -> None:
+    # Only now: a command's peak memory would include what this process has loaded.
     import polars as pl
     from polars.testing import assert_frame_equal
 
-    pooled = pl.read_csv(ours).group_by("os", "period").agg(pl.sum("total", "retained"))
-    assert_frame_equal(pooled, pl.read_csv(plain), check_row_order=False)
+    ours, keys = pl.read_csv(folder / "ours.csv"), question.keys.split()
+    if "metric" in ours.columns:
+        ours = ours.pivot("metric", index=["branch", "total"], values="mean")
+    # Retention keeps its warm-up cohorts apart.
+    ours, theirs = (
+        each.group_by(keys).agg(pl.col(question.figures.split()).sum().cast(pl.Float64)).sort(keys)
+        for each in (ours, pl.read_csv(folder / f"{engine}.csv"))
+    )
+    assert ours.height
+    assert_frame_equal(ours, theirs, rel_tol=1e-9)
+
+
+def typical(timings: list[Timing]) -> Timing:
+    """The median time, and the highest peak."""
+    return Timing(median(timings).seconds, max(each.peak_gb for each in timings))
+
+
+def speed(project: Path, folder: Path, only: str, repeat: int) -> Iterator[tuple[str, bool]]:
+    """The lines of a table, and whether each meets its targets."""
+    yield f"| Command | usage-platform | {' | '.join(PEERS.values())} | Speed | Target |\n{'|---' * 6}|", True
+    for question in (each for each in QUESTIONS if only in each.command):
+        # In turn, so that a busy machine slows all alike.
+        rounds = [
+            [
+                product(question.command, project, folder),
+                *(peer(each, question.query, project, folder) for each in PEERS),
+            ]
+            for _ in range(repeat)
+        ]
+        for engine in PEERS:
+            require_agreement(question, folder, engine)
+        ours, *theirs = (typical(list(each)) for each in zip(*rounds, strict=True))
+        ratio = min(each.seconds for each in theirs) / ours.seconds
+        cells = [f"`{question.command}`", ours, *theirs, f"{ratio:.2f}x", f"{question.target}x"]
+        yield f"| {' | '.join(map(str, cells))} |", ratio >= question.target and ours.peak_gb <= MOST_GB
+        if question.query == "funnel":
+            making = peer("clickhouse", "sort", project, folder, "sorted")
+            asked = typical(
+                [peer("clickhouse", "sorted_funnel", project, folder, "sorted") for _ in range(repeat)]
+            )
+            require_agreement(question, folder, "clickhouse")
+            label = f"the same on ClickHouse's own sorted table, made in {making.seconds:.0f} s"
+            yield f"| {label} | {ours} | {asked} | | {asked.seconds / ours.seconds:.2f}x | |", True
+    for command in (each for each in VARIANTS if only in each):
+        ours = product(command, project, folder)
+        yield f"| `{command}` | {ours} | | | | |", ours.peak_gb <= MOST_GB
+
+
+def memory(bench: Bench, folder: Path, only: str) -> Iterator[tuple[str, bool]]:
+    """In the `app` shape most users stay, so the hits grow faster than the users do."""
+    files, projects = bench.hits(300, 100_000, "app"), []
+    for days in (30, 300):
+        projects.append(project := bench.folder / "projects" / f"analyses-{days}")
+        if not project.exists():
+            bench.project(project.name, files[:days])
+        run(project)
+    yield "| Command | 30 days | 300 days | Memory |\n|---|---|---|---|", True
+    for command in (each.command for each in QUESTIONS if only in each.command):
+        short, long = (product(command, project, folder) for project in projects)
+        yield (
+            f"| `{command}` | {short} | {long} | {long.peak_gb / short.peak_gb:.2f}x |",
+            long.peak_gb <= MOST_GB,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("config", type=Path, help="the usage.yaml of a built project")
+    parser.add_argument("case", choices=["speed", "memory"])
+    parser.add_argument("project", type=Path, nargs="?", default=Path(".bench/projects/web"))
+    parser.add_argument("--folder", type=Path, default=Path(".bench"), help="where `memory` builds")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--only", default="", help="time only the commands that hold this text")
-    arguments = parser.parse_args()
-    config = arguments.config.resolve()
-
-    def product(*words: str) -> list[str]:
-        return [*PRODUCT, *words, "--config", str(config)]
-
-    from usage_platform.config import load_config
-
-    hits = f"{load_config(config).store.path}/hits*/*/*.parquet"
-    plain = [sys.executable, "-c", RUN_PLAIN_SQL, PLAIN_SQL, hits, "plain.csv"]
+    arguments, missed = parser.parse_args(), 0
     with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        for file, column, table in (
-            ("clients.csv", "client_id", "clients_daily"),
-            (
-                "emails.csv",
-                "email",
-                "(SELECT submission_date, email FROM profiles, UNNEST(ids.email) AS email)",
-            ),
-        ):
-            timed(*product("query", ENROLLED_SQL.format(column=column, table=table), "-o", file), cwd=folder)
-
-        print("| Command | Seconds | Peak GB |\n|---|--:|--:|")
-        for words in ANALYSES:
-            label = f"`{subprocess.list2cmdline(words)}`"
-            if arguments.only not in label:
-                continue
-            command = product(*words, "-o", "report.html" if words == ["report"] else "ours.csv")
-            # In turn, so that a busy machine slows both alike.
-            rivals = [command, plain] if words == BY_OS else [command]
-            rounds = [[timed(*each, cwd=folder) for each in rivals] for _ in range(arguments.repeat)]
-            ours = row(label, [costs[0] for costs in rounds])
-            if words == BY_OS:
-                require_agreement(folder / "ours.csv", folder / "plain.csv")
-                ratio = median([costs[1] for costs in rounds]).seconds / ours
-                row(
-                    f"the same in DuckDB over `hits`: {ratio:.1f} times as long",
-                    [costs[1] for costs in rounds],
-                )
+        if arguments.case == "speed":
+            lines = speed(arguments.project.resolve(), Path(scratch), arguments.only, arguments.repeat)
+        else:
+            lines = memory(Bench(arguments.folder, scale=1), Path(scratch), arguments.only)
+        for line, is_met in lines:
+            print(line, flush=True)
+            missed += not is_met
+    if missed:
+        sys.exit(f"Rows that miss a target: {missed}")
 
 
 if __name__ == "__main__":
