@@ -1,7 +1,7 @@
 """Follows attempts at a funnel through hits, and keeps each user's best.
 
 Every hit that meets the first step begins an attempt, which takes each later step at its first chance.
-The work is in numpy: one sort of packed integers, and then a few passes in order for each step.
+Most users are settled by `BestAttempts.advance`. For the rest, `follow` sorts the hits and tries every attempt.
 """
 
 from collections.abc import Iterator, Sequence
@@ -39,6 +39,31 @@ class BestAttempts:
         # How many steps it took.
         self.depths = np.zeros(users, np.uint8)
         self.moments = [np.zeros(users, np.int64) for _ in range(steps)]
+
+    def advance(self, hits: StepHits, window: int) -> Integers:
+        """Takes each user's best attempt on through hits that are later than all before. Needs no sort.
+
+        No other attempt can overtake it, unless it runs out of time or has two steps at one instant.
+        Returns the users of which that is so. Their attempts have to be followed in full.
+        """
+        unsettled = []
+        for step, best in enumerate(self.moments):
+            rows = np.flatnonzero(hits.steps & (1 << step) > 0)
+            rows = rows.compress(self.depths.take(hits.lanes.take(rows)) == step)
+            users, moments = hits.lanes.take(rows), hits.moments.take(rows)
+            if step:
+                rows = np.flatnonzero(moments >= self.moments[step - 1].take(users))
+                users, moments = users.take(rows), moments.take(rows)
+            best[users] = NEVER
+            np.minimum.at(best, users, moments)
+            if step:
+                users = users.compress(moments == best.take(users))
+                first, before, moments = (self.moments[each].take(users) for each in (0, step - 1, step))
+                is_settled = (moments > before) & (moments - first <= window)
+                unsettled.append(users[~is_settled])
+                users = users[is_settled]
+            self.depths[users] = step + 1
+        return np.unique(np.concatenate(unsettled))
 
     def offer(self, users: Integers, moments: Moments) -> None:
         """Takes attempts that got equally far. A user may have several among them."""

@@ -1,22 +1,22 @@
 """Reads a funnel's hits a few days at a time, and finds each user's best attempt."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date, timedelta
-from functools import partial
+from datetime import date, datetime, timedelta
+from itertools import starmap
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
 from usage_platform.analysis.attempts import NEVER, BestAttempts, StepHits, follow
-from usage_platform.analysis.numbering import Numbering
+from usage_platform.analysis.numbering import Integers, Numbering
 from usage_platform.analysis.scope import Scope
 from usage_platform.analysis.steps import Step
 from usage_platform.analysis.users import NAME, USER, as_user
 from usage_platform.core.days import DAY, day_of, start_of
 
-_Read = TypeVar("_Read")
+_Item = TypeVar("_Item")
 _STEPS, _SESSION, _TIMES_OUT = "#steps", "#session", "#times_out"
 _TIME = pl.col("tstamp")
 _HOUR = 3_600_000_000
@@ -57,36 +57,32 @@ class Search:
                 hits = history.hits(first, last, self._fields).with_columns(as_user("client_id"))
             return hits.select(USER, _TIME, bits).filter(pl.col(_STEPS) > 0).collect()
 
-        recent: list[StepHits] = []
-        for frame in _read_ahead(
-            read, history.batches(self._scope.first, day_of(self._closes + window, self._zone))
-        ):
-            hits = self._take_in(frame)
-            if not len(hits.lanes):
-                continue
-            oldest = hits.moments.min() - length
-            recent = [*(each for each in recent if each.moments.max() >= oldest), hits]
-            # Only a user with a new hit beyond its best step can do better.
-            may_gain = np.zeros(len(self.numbering.owners), bool)
-            may_gain[hits.lanes.take(np.flatnonzero(hits.steps >> self.best.depths.take(hits.lanes) > 0))] = (
-                True
-            )
-            parts = (each.where(may_gain.take(each.lanes)) for each in recent)
-            theirs = StepHits(*map(np.concatenate, zip(*parts, strict=True)))
-            owners = np.flatnonzero(may_gain)
-            lane_of = np.empty(len(may_gain), np.int64)
-            lane_of[owners] = np.arange(len(owners))
-            for lanes, moments in follow(
-                theirs._replace(lanes=lane_of.take(theirs.lanes)), len(self._steps), length
-            ):
-                self.best.offer(owners.take(lanes), moments)
+        # The hits that an attempt may still take, by the moment until which it may.
+        recent: dict[datetime, StepHits] = {}
+        batches = history.batches(self._scope.first, day_of(self._closes + window, self._zone))
+        numbered = _ahead(map(self._take_in, _ahead(starmap(read, batches))))
+        for (_, last), hits in zip(batches, numbered, strict=True):
+            end = start_of(last + DAY, self._zone)
+            recent[end + window] = hits
+            self._follow_in_full(self.best.advance(hits, length), recent.values(), length)
+            recent = {until: each for until, each in recent.items() if until > end}
+
+    def _follow_in_full(self, users: Integers, parts: Iterable[StepHits], window: int) -> None:
+        if not len(users):
+            return
+        is_chosen, lane_of = np.zeros(users[-1] + 2, bool), np.empty(users[-1] + 1, np.int64)
+        is_chosen[users], lane_of[users] = True, np.arange(len(users))
+        theirs = (each.where(is_chosen.take(each.lanes, mode="clip")) for each in parts)
+        lanes, *rest = map(np.concatenate, zip(*theirs, strict=True))
+        for found, moments in follow(StepHits(lane_of.take(lanes), *rest), len(self._steps), window):
+            self.best.offer(users.take(found), moments)
 
     def within_sessions(self) -> None:
         # A session ends on the day after its start at the latest, and a passive hit may follow its end.
         timeout = timedelta(minutes=self._history.config.sessions.timeout_minutes)
         first = day_of(self._opens - DAY - timeout, self._zone)
         batches = self._history.batches(first, self._scope.last)
-        for frame in _read_ahead(partial(self._session_hits, timeout=timeout), batches):
+        for frame in _ahead(self._session_hits(*batch, timeout) for batch in batches):
             hits = self._take_in(frame)
             sessions = Numbering(frame.height).number(_column(frame, pl.col(_SESSION) ^ pl.col(USER).hash()))
             owners = np.empty_like(sessions)
@@ -156,11 +152,10 @@ def _column(frame: pl.DataFrame, value: pl.Expr) -> np.ndarray:
     return frame.select(value).to_series().to_numpy()
 
 
-def _read_ahead(read: Callable[[date, date], _Read], batches: list[tuple[date, date]]) -> Iterator[_Read]:
-    """Reads each batch while the one before it is worked on."""
+def _ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Makes each item in another thread, while the one before it is worked on."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(read, *batches[0])
-        for batch in batches[1:]:
-            present, coming = coming, pool.submit(read, *batch)
-            yield present.result()
-        yield coming.result()
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
