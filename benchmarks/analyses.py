@@ -138,7 +138,7 @@ def memory(bench: Bench, folder: Path, only: str) -> Iterator[tuple[str, bool]]:
     for command in (each.command for each in QUESTIONS if only in each.command):
         short, long = (product(command, project, folder) for project in projects)
         yield (
-            f"| `{command}` | {short} | {long} | {long.peak_gb / short.peak_gb:.2f}x |",
+            f"| `{command}` | {short.peak_gb:.2f} GB | {long.peak_gb:.2f} GB | {long.peak_gb / short.peak_gb:.2f}x |",
             long.peak_gb <= MOST_GB,
         )
 

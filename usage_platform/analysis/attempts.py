@@ -1,7 +1,7 @@
 """Follows attempts at a funnel through hits, and keeps each user's best.
 
 Every hit that meets the first step begins an attempt, which takes each later step at its first chance.
-Most users are settled by `BestAttempts.advance`. For the rest, `follow` sorts the hits and tries every attempt.
+`BestAttempts.advance` settles most users. For the rest, `follow` sorts the hits and tries every attempt.
 """
 
 from collections.abc import Iterator, Sequence
