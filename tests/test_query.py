@@ -473,6 +473,6 @@ def test_a_table_too_long_to_read_is_refused():
 
 
 def test_the_manuals_example_runs(project):
-    page = (Path(__file__).parents[1] / "docs" / "query.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "query.md").read_text().partition("## Bit patterns")[2]
     (sql,) = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
     assert rows(sql, project) == [(at(8).date(), 0.5), (at(9).date(), 0.0)]
