@@ -201,7 +201,7 @@ def test_the_parsed_copy_gives_the_hits_of_the_lines(take, monkeypatch):
     assert rows["_json"].to_list() == [*lines[:-1], line(1, "rare")]
     assert to_hits(rows.drop("_json"), READING, b"").equals(to_hits(rows.select("_json"), READING, b""))
     assert taken.hits["ids.a"].drop_nulls().to_list() == ["1.10"]
-    assert [(number, text) for number, _, text in taken.rejected] == [(203, "oops")]
+    assert taken.rejected == [(203, "malformed JSON: Expecting value", "oops")]
 
 
 def test_the_copy_names_no_key_that_its_days_lines_lack(take, monkeypatch):

@@ -14,6 +14,7 @@ from usage_platform.core.days import day_of
 from usage_platform.core.fingerprints import fingerprint
 from usage_platform.deliveries import versions
 from usage_platform.deliveries.rewriting import all_pieces, write_parts
+from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.reading import FAULT, FILE_STRIDE, MALFORMED, ROW, UNDATED
 from usage_platform.store import Store, members
 from usage_platform.store.manifest import Delivery, Part
@@ -158,7 +159,7 @@ def _by_columns(store: Store, state: State, keys: list[str]) -> Iterator[list[st
             (name, str(dtype))
             for schema in schemas
             for name, dtype in schema.items()
-            if name not in (ROW, MALFORMED, FAULT)
+            if name not in (ROW, MALFORMED, FAULT, *parsed_copy.column_names(schema))
         )
         groups[columns, sizes[columns] // _MOST_ROWS].append(key)
         sizes[columns] += delivery.archived

@@ -110,6 +110,9 @@ class _Part:
         return self._writer is not None
 
     def hold(self, rows: pl.DataFrame) -> None:
+        if self._head.stem == UNDATED:
+            # Only its line can tell why a row is no hit.
+            rows = rows.drop(parsed_copy.column_names(rows.schema))
         rows = rows.drop(name for name in parsed_copy.unfilled(rows) if name not in self._filled)
         self._filled.update(rows.columns)
         self.held.append(rows)

@@ -34,7 +34,7 @@ _HOPELESS_ROWS = 10
 # Below this, reading all columns once is quicker than a first look at a few.
 _SMALL_FILE_BYTES = 8 * MB
 # Judging a batch takes 15 ms or more, however few rows it has.
-BATCH_BYTES = 48 * MB
+BATCH_BYTES = 32 * MB
 _SAMPLE_LINES = 2_000
 
 

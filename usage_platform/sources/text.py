@@ -13,7 +13,7 @@ from usage_platform.sources.limits import MB, Refusal
 from usage_platform.sources.reading import ROW
 
 BOM = b"\xef\xbb\xbf"
-BLOCK_BYTES = 16 * MB
+BLOCK_BYTES = 8 * MB
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {
     b"BZh%d1AY" % level: "bz2" for level in range(1, 10)

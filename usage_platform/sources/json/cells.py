@@ -147,4 +147,6 @@ def _connection() -> "duckdb.DuckDBPyConnection":
     """One of its own, since a program may have told the default one to give up the order of rows."""
     import duckdb
 
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "arrow_large_buffer_size": True})
+    # Its callers work on several batches at once already.
+    settings = {"threads": 1, "autoinstall_known_extensions": False, "arrow_large_buffer_size": True}
+    return duckdb.connect(config={**settings})
