@@ -7,12 +7,16 @@
 """
 
 import argparse
+import compileall
 import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import polars as pl
+from polars.testing import assert_frame_equal
 
 from benchmarks.projects import HERE, Bench, run
 from benchmarks.timing import PRODUCT, Timing, median, timed
@@ -74,10 +78,6 @@ def peer(engine: str, query: str, project: Path, folder: Path, *database: str) -
 
 
 def require_agreement(question: Question, folder: Path, engine: str) -> None:
-    # Only now: a command's peak memory would include what this process has loaded.
-    import polars as pl
-    from polars.testing import assert_frame_equal
-
     ours, keys = pl.read_csv(folder / "ours.csv"), question.keys.split()
     if "metric" in ours.columns:
         ours = ours.pivot("metric", index=["branch", "total"], values="mean")
@@ -136,11 +136,8 @@ def memory(bench: Bench, folder: Path, only: str) -> Iterator[tuple[str, bool]]:
         run(project)
     yield "| Command | 30 days | 300 days | Memory |\n|---|---|---|---|", True
     for command in (each.command for each in QUESTIONS if only in each.command):
-        short, long = (product(command, project, folder) for project in projects)
-        yield (
-            f"| `{command}` | {short.peak_gb:.2f} GB | {long.peak_gb:.2f} GB | {long.peak_gb / short.peak_gb:.2f}x |",
-            long.peak_gb <= MOST_GB,
-        )
+        short, long = (product(command, project, folder).peak_gb for project in projects)
+        yield f"| `{command}` | {short:.2f} GB | {long:.2f} GB | {long / short:.2f}x |", long <= MOST_GB
 
 
 def main() -> None:
@@ -151,6 +148,8 @@ def main() -> None:
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--only", default="", help="time only the commands that hold this text")
     arguments, missed = parser.parse_args(), 0
+    # As in an installed copy, even where Python is told to write no bytecode.
+    compileall.compile_dir(HERE.parent / "usage_platform", quiet=1)
     with TemporaryDirectory() as scratch:
         if arguments.case == "speed":
             lines = speed(arguments.project.resolve(), Path(scratch), arguments.only, arguments.repeat)
