@@ -51,6 +51,8 @@ def test_a_result_is_one_call_from_its_chart_in_every_kind_of_file(project, tmp_
         drawn.save(tmp_path / "a.pdf")
     with pytest.raises(UsageError, match="as it was returned"):
         chart(result.head(1))
+    with pytest.raises(UsageError, match="nothing to draw"):
+        chart(active_users(config=project.config, by="os", where="hits < 0"))
 
 
 def test_wau_and_mau_start_when_their_windows_are_full(project):
@@ -71,8 +73,8 @@ def test_no_two_ticks_read_alike(highest, form):
 def test_long_labels_keep_what_tells_them_apart():
     campaign = "spring-sale-2026-newsletter-for-existing-customers-"
     assert shortened([f"{campaign}north", f"{campaign}south", "short"], 20) == [
-        "spring…ers-north",
-        "spring…ers-south",
+        "spring…stomers-north",
+        "spring…stomers-south",
         "short",
     ]
     twice_different = [f"{campaign}{first}{campaign}{second}" for first in "ab" for second in "cd"]

@@ -43,7 +43,8 @@ def _cut(text: str, others: list[str], width: int) -> str:
         return text
     shared = max((len(commonprefix([text, other])) for other in others), default=0)  # noqa: RUF071
     if cell_len(text[: shared + 1]) >= width:
-        text = f"{set_cell_size(text, width // 3)}…{text[shared - _CONTEXT :]}"
+        head = width // 3
+        text = f"{set_cell_size(text, head)}…{text[min(shared - _CONTEXT, len(text) + head + 1 - width) :]}"
     return text if cell_len(text) <= width else f"{set_cell_size(text, width - 1)}…"
 
 

@@ -26,6 +26,8 @@ class Plot(NamedTuple):
 
 
 def plot(answer: Answer) -> Plot:
+    if answer.frame.is_empty():
+        raise NothingToMeasureError("the result has no rows, so there is nothing to draw.")
     return _PLOTS[answer.kind](answer)
 
 
@@ -127,7 +129,7 @@ def _attribution(answer: Answer) -> Plot:
     for row in answer.frame.head(_MOST_BARS).to_dicts():
         count = f"{row['conversions']:,.1f}".removesuffix(".0")
         amount = money(row["revenue"], answer.currency)
-        text = f"{count}, {amount}" if answer.frame["revenue"].abs().sum() else count
+        text = f"{count} ({amount})" if answer.frame["revenue"].abs().sum() else count
         hover = f"{row['conversions']:,.3f} conversions, {amount}"
         rows.append(Bar(label(*(row[name] for name in answer.groups)), row["conversions"], text, hover))
     return Plot(
