@@ -12,7 +12,7 @@ from scipy import stats
 from tests.analysis.journeys import FIRST, LAST, ZONE, grouped
 from tests.analysis.reference import DAY
 from tests.support import Project, hit
-from usage_platform.analysis import experiment
+from usage_platform.analysis import experiment, retention
 from usage_platform.analysis.effects import effects
 from usage_platform.core.errors import UsageError
 
@@ -149,7 +149,10 @@ def test_a_share_has_newcombes_interval():
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    """40 users in `control` and 10 in `big button`. One paid before it was exposed, and one saw both."""
+    """40 users in `control` and 10 in `big button`. One paid before it was exposed, and one saw both.
+
+    One was first exposed before its flag had loaded.
+    """
     built = Project(tmp_path_factory.mktemp("experiment"))
     built.run(
         *(
@@ -158,6 +161,7 @@ def shop(tmp_path_factory):
         ),
         *(hit(f"u{n}", 2, "11:00", event="paid", revenue=10) for n in (1, 2, 3, 4, *range(40, 45))),
         hit("u5", 1, "11:59", event="paid", revenue=99),
+        hit("u7", 1, "11:59", event="saw", properties__arm="undefined"),
         hit("u6", 2, event="saw", properties__arm="big button"),
     )
     return built
@@ -187,13 +191,57 @@ def test_an_id_in_two_branches_of_a_file_is_a_warning(shop, tmp_path):
     with pytest.warns(UserWarning, match="two branches .*: 1 of 2"):
         frame = experiment("revenue", enrolment=file, window="1d", against="b", config=shop.config)
     assert frame.select("branch", "mean", "difference_low").rows() == [("b", 10, None), ("a", 0, None)]
-    assert frame.answer.left_out == ["Left out: 1 people without a branch."]
+    assert frame.answer.left_out == ["Left out: 1 person without a branch."]
+
+
+@pytest.fixture(scope="module")
+def household(tmp_path_factory):
+    """Ann and Bob each have a client and a team, and Bob once logs in on hers."""
+    settings = {"load": {"stitching": [{"key": "user_id"}]}, "accounts": {"key": "team"}}
+    built = Project(tmp_path_factory.mktemp("household"), **settings)
+    built.run(
+        hit("laptop", 1, ids__user_id="ann", ids__team="acme", revenue=100),
+        hit("phone", 1, ids__user_id="bob", ids__team="beta", revenue=7),
+        hit("laptop", 2, ids__user_id="bob"),
+    )
+    return built
+
+
+def enrolled(column, control, new):
+    rows = [
+        (id, "2026-03-02", branch) for branch, ids in {"control": control, "new": new}.items() for id in ids
+    ]
+    return pl.DataFrame(rows, [column, "date", "branch"], orient="row")
+
+
+@pytest.mark.parametrize("level", ["client", "profile", "account"])
+def test_a_guest_is_not_enrolled_as_the_clients_owner(household, level):
+    file = enrolled("user_id", ["ann"], ["bob"])
+    frame = experiment("revenue", enrolment=file, window="1d", level=level, config=household.config)
+    assert frame.select("branch", "total", "mean").rows() == [("control", 1, 100), ("new", 1, 7)]
+    assert not frame.answer.warnings
+    assert any("never names an account" in line for line in frame.answer.left_out) == (level == "account")
+
+
+@pytest.mark.parametrize(
+    ("level", "column", "control", "new"),
+    [
+        ("client", "user_id", "ann", "bob"),
+        ("profile", "user_id", "ann", "bob"),
+        ("account", "team", "acme", "beta"),
+    ],
+)
+def test_a_sample_keeps_the_ids_that_were_never_seen(household, level, column, control, new):
+    file = enrolled(column, [control, "zed"], [new])
+    options = {"enrolment": file, "level": level, "sample": "0-99", "config": household.config}
+    assert experiment("revenue", window="1d", **options).select("total", "mean").rows() == [(2, 50), (1, 7)]
+    assert retention(unit="day", **options)["total"].to_list() == [3]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"metrics": "payd"}, "The nearest events are: `paid`"),
+        ({"metrics": "payd"}, "The nearest events are: `paid`. Other metrics are: revenue, days_active"),
         ({"exposure": "sow"}, "The nearest events are: `saw`"),
         ({"exposure": "paid"}, "none of the 10 hits that meet `paid` has a value in `arm`"),
         ({"branch": "amr"}, "no hit has this field"),

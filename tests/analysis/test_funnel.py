@@ -164,8 +164,25 @@ def test_the_command_gives_shares_with_intervals_and_says_who_is_left_out(shop, 
         **{"ci_low": pytest.approx(0.0615, abs=1e-4), "ci_high": pytest.approx(0.7923, abs=1e-4)},
         "median_seconds": 60,
     }
-    assert "1 people that have no other" in shown.stderr
+    assert "is not over, and so 1 person with no other." in shown.stderr
     assert "25.0% (4.6% to 69.9%)" in command(shop, "funnel", "visit", "paid", "--window", "session").stdout
+
+
+def test_who_is_left_out_is_counted_among_the_chosen(shop):
+    def ask(where):
+        return funnel(["visit", "cart"], window="1d", where=where, config=shop.config).answer.left_out
+
+    assert ask("hits = 2") == ["Left out: attempts whose window is not over, and so 1 person with no other."]
+    assert ask("hits = 3") == ["Left out: attempts whose window is not over."]
+    with pytest.raises(UsageError, match="no attempt's window of 1d is over yet"):
+        ask("first_seen_date = '2026-03-04'")
+
+
+def test_a_split_by_what_the_steps_may_change_is_pointed_out(shop):
+    for by, is_pointed_out in {"revenue > 0": True, "os,first_source": False}.items():
+        notes = funnel(["visit", "paid"], window="1d", by=by, config=shop.config).answer.notes
+        assert any("by `revenue` as at the end of the day" in note for note in notes) == is_pointed_out
+        assert len(notes) == 1 + is_pointed_out
 
 
 def test_the_longest_funnel_counts_each_step(shop):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support import Project, hit
-from usage_platform.analysis import active_users, attribution, pages, query, retention, revenue
+from usage_platform.analysis import active_users, attribution, funnel, pages, query, retention, revenue
 from usage_platform.core.errors import UsageError
 
 AD = "https://example.com/?utm_source=google&utm_medium=cpc"
@@ -114,6 +114,18 @@ def test_accounts_need_a_key_that_hits_have(young):
     with pytest.raises(UsageError, match=r"no hit has this field: unknown column `ids\.team`"):
         active_users(config=young.config)
     assert query("SELECT COUNT(*), COUNT(account) FROM people", young.config).row(0) == (2, 0)
+
+
+def test_an_answer_about_accounts_says_who_is_in_none(shop):
+    options = {"level": "account", "config": shop.config}
+    results = [
+        pages(**options),
+        active_users(**options),
+        retention(unit="day", **options),
+        funnel(["pageview", "pageview"], window="1h", **options),
+    ]
+    for result in results:
+        assert any(line.endswith("`ids.team`. People who do name one: 2.") for line in result.answer.left_out)
 
 
 def test_a_guests_account_is_not_the_owners(tmp_path):

@@ -12,42 +12,16 @@ from datetime import date
 import polars as pl
 
 from usage_platform.analysis.answer import NothingToMeasureError
+from usage_platform.analysis.guests import PERSON, Senders
 from usage_platform.analysis.users import IS_LINKED, NAME, USER, Users, as_user
 from usage_platform.config import Config, rules
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import is_placeholder
-from usage_platform.tables.client_ids import LOGIN
 from usage_platform.tables.clients_daily import TICK_MS
 from usage_platform.tables.visits import sum_or_null
 
-_PERSON, _SINCE, _MOVED_TO, _IS_DIVIDED = "#person", "#since", "#moved_to", "#is_divided"
-_GUEST, _LOGIN = "#guest", f"ids.{LOGIN}"
+_SINCE, _MOVED_TO, _IS_DIVIDED = "#since", "#moved_to", "#is_divided"
 _DAY = pl.col("submission_date")
-
-
-class Senders:
-    """Tells whose a row is. A hit that someone sends while logged in on another's client is that guest's."""
-
-    def __init__(self, people: Users) -> None:
-        self._people, history = people, people.history
-        dtypes = history.store.catalog["id_links"].dtypes
-        columns = {name: dtypes[name] for name in ("client_id", "key", "value", "first_tstamp", "has_hits")}
-        log = history.store.tables.scan_columns("id_links", history.days, columns)
-        logins = people.identify(log.filter("has_hits", key=LOGIN).drop_nulls("first_tstamp")).collect()
-        earliest = logins.sort("first_tstamp", "value").unique("client_id", keep="first")
-        owners = earliest.select("value", pl.col(USER).alias(_GUEST)).unique().unique("value", keep="none")
-        guests = logins.join(owners, on="value").filter(pl.col(USER) != pl.col(_GUEST))
-        self._guests = guests.select("client_id", pl.col("value").alias(_LOGIN), _GUEST).unique()
-        self.lent_clients = self._guests["client_id"]
-        self.hit_fields = [_LOGIN] if self._guests.height else []
-
-    def identify(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        """Adds `_PERSON`."""
-        rows = self._people.identify(rows).rename({USER: _PERSON}).drop(IS_LINKED)
-        if self._guests.is_empty() or _LOGIN not in rows.collect_schema():
-            return rows
-        found = rows.join(self._guests.lazy(), on=["client_id", _LOGIN], how="left", maintain_order="left")
-        return found.with_columns(pl.coalesce(_GUEST, _PERSON).alias(_PERSON)).drop(_GUEST)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +31,9 @@ class Accounts(Users):
     field: str
     # Each account's `NAME` and `USER`.
     known: pl.DataFrame
-    # `_PERSON` and its first account as `USER`.
+    # `PERSON` and its first account as `USER`.
     firsts: pl.DataFrame
-    # For the people with several accounts, in the order of time: `_PERSON`, `_SINCE` and `_MOVED_TO`.
+    # For the people with several accounts, in the order of time: `PERSON`, `_SINCE` and `_MOVED_TO`.
     moves: pl.DataFrame
 
     @property
@@ -70,18 +44,25 @@ class Accounts(Users):
     def hit_fields(self) -> list[str]:
         return ["tstamp", self.field, *self.senders.hit_fields]
 
+    @property
+    def left_out(self) -> list[str]:
+        return [
+            f"Left out: everyone who never names an account in `{self.field}`. "
+            f"People who do name one: {self.firsts.height:,}."
+        ]
+
     def label(self, rows: pl.LazyFrame, at: str = "tstamp") -> pl.LazyFrame:
         labelled = self._with_first_account(rows)
         if self.moves.is_empty():
-            return labelled.drop(_PERSON)
+            return labelled.drop(PERSON)
         moved = labelled.sort(at).join_asof(
-            self.moves.lazy(), left_on=at, right_on=_SINCE, by=_PERSON, check_sortedness=False
+            self.moves.lazy(), left_on=at, right_on=_SINCE, by=PERSON, check_sortedness=False
         )
         user = pl.coalesce(_MOVED_TO, USER)
         if self.field in rows.collect_schema():
             named = as_user(self.field)
             user = pl.when(named.is_in(self.known[USER].implode())).then(named).otherwise(user)
-        return moved.with_columns(user.alias(USER)).drop(_PERSON, _SINCE, _MOVED_TO)
+        return moved.with_columns(user.alias(USER)).drop(PERSON, _SINCE, _MOVED_TO)
 
     def daily(
         self, first: date, last: date, columns: Collection[str] = (), table: str = "clients_daily"
@@ -91,12 +72,12 @@ class Accounts(Users):
         first = max(first, self.history.state.expiry.before)
         may_divide = self.moves.height or len(self.senders.lent_clients)
         if not (may_divide and self.history.between(first, last)):
-            return rows.drop(_PERSON).drop_nulls(USER)
+            return rows.drop(PERSON).drop_nulls(USER)
         parts = self._parts(first, last, columns, table)
         own = set(parts.collect_schema()) & {USER, *columns}
         divided = rows.join(parts, on=["client_id", _DAY], how="left", suffix="#part", maintain_order="left")
         values = (pl.when(_IS_DIVIDED).then(f"{name}#part").otherwise(name).alias(name) for name in own)
-        return divided.with_columns(values).drop(_PERSON, _IS_DIVIDED, "^.*#part$").drop_nulls(USER)
+        return divided.with_columns(values).drop(PERSON, _IS_DIVIDED, "^.*#part$").drop_nulls(USER)
 
     def first_days(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
         """An account is described by the oldest client of its first day. Only a new one can date it."""
@@ -123,11 +104,11 @@ class Accounts(Users):
         ).lazy()
 
     def names(self) -> pl.LazyFrame:
-        return self.known.lazy().select(NAME)
+        return self.known.lazy().select(NAME) if self.enrolled is None else super().names()
 
     def _with_first_account(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         people = self.senders.identify(rows)
-        found = people.join(self.firsts.lazy(), on=_PERSON, how="left", maintain_order="left")
+        found = people.join(self.firsts.lazy(), on=PERSON, how="left", maintain_order="left")
         return found.with_columns(pl.lit(True).alias(IS_LINKED))
 
     def _parts(self, first: date, last: date, columns: Collection[str], table: str) -> pl.LazyFrame:
@@ -139,13 +120,13 @@ class Accounts(Users):
         for metric in metrics.values():
             sums |= {name: term.expr.drop_nulls() for name, term in metric.arguments.items()}
         fields = {*rules.fields_in(sums.values()), *self.hit_fields, "session.number"}
-        is_mover = pl.col(_PERSON).is_in(self.moves[_PERSON].unique().implode())
+        is_mover = pl.col(PERSON).is_in(self.moves[PERSON].unique().implode())
         is_lent = pl.col("client_id").is_in(self.senders.lent_clients.implode())
         parts = []
         for batch in self.history.batches(first, last):
             hits = self.history.hits(*batch, fields, with_repeats=True)
             hits = hits.filter(pl.col("session.number").is_null() == (table == "passive_daily"))
-            theirs = self.label(self.senders.identify(hits).filter(is_mover | is_lent).drop(_PERSON))
+            theirs = self.label(self.senders.identify(hits).filter(is_mover | is_lent).drop(PERSON))
             values = theirs.group_by("client_id", _DAY, USER).agg(**sums)
             reduced = values.with_columns(**{name: metric.result.expr for name, metric in metrics.items()})
             parts.append(reduced.drop(sums.keys() - set(columns)).collect())
@@ -166,9 +147,9 @@ def find_accounts(people: Users) -> Accounts:
     def namings(batch: tuple[date, date]) -> pl.LazyFrame:
         hits = history.hits(*batch, ["tstamp", "sequence", field, *senders.hit_fields], with_repeats=True)
         named = senders.identify(hits.drop_nulls(field))
-        return named.select(_PERSON, pl.col(field).alias(NAME), "tstamp", "sequence")
+        return named.select(PERSON, pl.col(field).alias(NAME), "tstamp", "sequence")
 
-    pairs = pl.DataFrame(schema={_PERSON: pl.UInt64, NAME: pl.String})
+    pairs = pl.DataFrame(schema={PERSON: pl.UInt64, NAME: pl.String})
     for batch in batches:
         pairs = pl.concat([pairs.lazy(), namings(batch).select(pairs.columns)]).unique().collect()
     pairs = pairs.filter(~is_placeholder(pl.col(NAME)))
@@ -177,22 +158,22 @@ def find_accounts(people: Users) -> Accounts:
             f"no hit names an account in `{field}`. Check accounts.key in usage.yaml."
         )
 
-    is_mover = pl.len().over(_PERSON) > 1
+    is_mover = pl.len().over(PERSON) > 1
     movers = pairs.filter(is_mover).lazy()
-    is_change = pl.col(NAME).ne_missing(pl.col(NAME).shift().over(_PERSON))
+    is_change = pl.col(NAME).ne_missing(pl.col(NAME).shift().over(PERSON))
     changes = [namings(batches[-1]).clear().collect()]
     for batch in batches if pairs.select(is_mover.any()).item() else ():
-        theirs = namings(batch).join(movers, on=[_PERSON, NAME], how="semi")
+        theirs = namings(batch).join(movers, on=[PERSON, NAME], how="semi")
         changes.append(theirs.sort("tstamp", "sequence", NAME, nulls_last=True).filter(is_change).collect())
     moves = pl.concat(changes).filter(is_change)
-    firsts = pl.concat([pairs.filter(~is_mover), moves.unique(_PERSON, keep="first").select(pairs.columns)])
+    firsts = pl.concat([pairs.filter(~is_mover), moves.unique(PERSON, keep="first").select(pairs.columns)])
     return Accounts(
         history,
         senders=senders,
         field=field,
         known=pairs.select(pl.col(NAME).unique()).with_columns(as_user(NAME)),
-        firsts=firsts.select(_PERSON, as_user(NAME)),
-        moves=moves.select(_PERSON, pl.col("tstamp").alias(_SINCE), as_user(NAME).alias(_MOVED_TO)),
+        firsts=firsts.select(PERSON, as_user(NAME)),
+        moves=moves.select(PERSON, pl.col("tstamp").alias(_SINCE), as_user(NAME).alias(_MOVED_TO)),
     )
 
 

@@ -65,7 +65,8 @@ def answer(
     first = history.day(start, max(min(last, history.last_day), history.first_day) - DAY * (DAYS - 1))
     if not (days := history.between(first, last)):
         raise NothingToMeasureError(f"no built day lies from {first} to {last}. {history.coverage}")
-    counts = count_days(users_at(level, history), days, slicing, is_active)
+    users = users_at(level, history)
+    counts = count_days(users, days, slicing, is_active)
     frame = counts.select(
         "submission_date",
         *slicing.keys,
@@ -87,6 +88,7 @@ def answer(
         level,
         slicing.names(frame),
         notes,
+        users.left_out,
         warnings=history.warnings,
         first_real_day=history.first_real_day,
         figures={"stickiness": Figure("{:.3f}")},

@@ -98,7 +98,7 @@ def answer(
         notes.append(WARM_UP_NOTE)
     if can_be_part and frame["is_partial"].any():
         notes.append(CohortSize.NOTE)
-    left_out = []
+    left_out = cohorts.users.left_out
     measured = set(frame["period"])
     if lacking := [label for number, label in labels.items() if number not in measured]:
         named = ", ".join(lacking) if len(lacking) <= 3 else f"{lacking[0]} and {len(lacking) - 1:,} more"

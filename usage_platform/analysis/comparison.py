@@ -110,6 +110,7 @@ def answer(
         cohorts.level,
         ["group"],
         notes,
+        cohorts.users.left_out,
         warnings=history.warnings,
         figures={name: figure for name, figure in _FIGURES.items() if name in frame},
         labels={"kind": retained.KIND_LABEL},

@@ -64,7 +64,7 @@ def answer(
     scope.selection = scope.selection | {"by": scope.selection.get("by") or "channel_group"}
     slicing = scope.slicing
     history.require_hits(scope.first, scope.last)
-    history_begins = start_of(history.first_day, history.config.timezone)
+    history_begins = start_of(history.first_real_day, history.config.timezone)
 
     credits, met, early = [], 0, 0
     for conversions in _conversions(scope, step):
@@ -85,7 +85,7 @@ def answer(
     total = money(float(sums["revenue"].sum()), history.currency)
     notes = [f"Conversions in all: {sums['conversions'].sum():,.0f}. Their revenue: {total}."]
     lacking = (
-        f"For {early:,} of {met:,} conversions the window begins before the tables do, "
+        f"For {early:,} of all {met:,} hits that meet the step, the window begins before the tables do, "
         "so earlier sessions may be missing."
     )
     return scope.answer(

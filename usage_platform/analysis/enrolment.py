@@ -1,14 +1,16 @@
 """Reads a list of enrolled users, and finds their clients."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
 
 from usage_platform.analysis.accounts import Accounts
+from usage_platform.analysis.guests import LOGIN_FIELD, Senders
 from usage_platform.analysis.history import History
+from usage_platform.analysis.levels import users_at
 from usage_platform.analysis.side_files import blamed_on, cells_of, read_rows
 from usage_platform.analysis.users import NAME, USER, Users, as_user
 from usage_platform.core.days import DAY, start_of
@@ -52,18 +54,19 @@ def enrol(given: Path | str | pl.DataFrame, level: Users, *, allows_two_branches
     notes = []
     if unseen := len(ids) - found["id"].n_unique():
         notes.append(f"{unseen:,} of the {len(ids):,} enrolled ids were never seen, and count as inactive.")
-    users = level
     if isinstance(level, Accounts):
         members = _as_accounts(listed, found, field, level)
         if outside := len(ids) - members["id"].n_unique():
             notes = [
                 f"{outside:,} of the {len(ids):,} enrolled ids are of no known account, and are left out."
             ]
+        is_own_id = field == level.field
+        users: Users = replace(level, enrolled=ids.to_frame(NAME)) if is_own_id else level
     else:
         members, links = listed.rename({"id": NAME}), found.rename({"id": NAME})
         if level.links is not None:
             members, links = _as_profiles(listed, found, level.links)
-        members, users = members.with_columns(as_user(NAME)), Users(history, links, only_linked=True)
+        members, users = members.with_columns(as_user(NAME)), Users(history, links, members.select(NAME))
     in_order = members.sort("enrolled_at", ROW).with_columns(is_in_two=pl.n_unique("branch").over(USER) > 1)
     first = in_order.unique(USER, keep="first").select(
         USER, "anchor_date", "enrolled_at", "branch", "is_in_two"
@@ -95,7 +98,7 @@ def _as_profiles(
 
 
 def _clients(field: str, ids: pl.Series, history: History) -> pl.DataFrame:
-    """`client_id` and `id` of each client that ever had one of the ids."""
+    """`client_id` and `id` of each client that ever had one of the ids, but not as a guest's login."""
     key, config = field.removeprefix("ids."), history.config
     # `profiles` is far smaller than `hits`, but lists only the values that pass a key's regexp.
     has_regexp = any(each.key == key and each.regexp for each in config.load.stitching)
@@ -106,7 +109,11 @@ def _clients(field: str, ids: pl.Series, history: History) -> pl.DataFrame:
         rows = log.select("client_id", id=pl.col("ids").struct.field(key)).explode("id")
     else:
         rows = history.hits(history.first_day, history.last_day, [field]).select("client_id", id=field)
-    return rows.join(ids.to_frame().lazy(), on="id", how="semi").unique().collect()
+    found = rows.join(ids.to_frame().lazy(), on="id", how="semi").unique().collect()
+    if field != LOGIN_FIELD:
+        return found
+    guests = Senders(users_at("profile", history)).guests
+    return found.join(guests, left_on=["client_id", "id"], right_on=["client_id", field], how="anti")
 
 
 def _read(given: Path | str | pl.DataFrame, timezone: str) -> tuple[str, pl.DataFrame]:

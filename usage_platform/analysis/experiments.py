@@ -10,10 +10,11 @@ import numpy as np
 import polars as pl
 
 from usage_platform.analysis.answer import Answer, Figure, NothingToMeasureError, Result
-from usage_platform.analysis.effects import Effect, Floats, effects, mismatch_chance
+from usage_platform.analysis.effects import MIN_USERS_TO_ADJUST, Effect, Floats, effects, mismatch_chance
 from usage_platform.analysis.enrolment import Enrolment, enrol
 from usage_platform.analysis.exposure import expose
 from usage_platform.analysis.history import Settings
+from usage_platform.analysis.levels import counted
 from usage_platform.analysis.numbering import Integers
 from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.outcomes import DAYS_ACTIVE, Outcome, days_active, from_hits, parse_metric
@@ -93,11 +94,12 @@ def answer(
     warnings = list(_warnings(scope, chosen, sizes, split))
 
     chosen = chosen.with_columns(_closes_at(scope, chosen, length, has_dates=enrolment is not None))
-    members = _measurable(scope, chosen, window, needs_hits=bool(metrics), left_out=left_out)
+    members, unmeasured = _measurable(scope, chosen, window, needs_hits=bool(metrics))
     outcomes = from_hits(scope.users, members, metrics, length * adjust) if metrics else {}
     for name, metric in metrics.items():
         if metric.step and not outcomes[name].during.any():
-            require_met(metric.step, history)
+            others = ", ".join(["revenue", DAYS_ACTIVE, *history.config.clients.metrics])
+            require_met(metric.step, history, hint=f"Other metrics are: {others}.")
     if adjust or DAYS_ACTIVE in names:
         outcomes[DAYS_ACTIVE] = days_active(scope.users, members, length, adjust)
 
@@ -109,13 +111,25 @@ def answer(
         for group, rows, branches in groups:
             found = _compare(outcomes[name], earlier, rows, branches, list(sizes), is_share)
             tables.append(found.select(pl.lit(name).alias("metric"), *group, pl.all()))
-    how = "Differences are adjusted for usage before enrolment, and means are not. " if adjust else ""
+    notes = [f"Differences are from `{next(iter(sizes))}`, with 95% intervals."]
+    if adjust:
+        notes.append(
+            f"Among {MIN_USERS_TO_ADJUST} users or more they are adjusted for usage before enrolment. "
+            "Means are not."
+        )
     return scope.answer(
         "experiment",
         pl.concat(tables),
         f"Experiment, over {window} from enrolment, on the {scope.noun} enrolled",
-        notes=[f"{how}Differences are from `{next(iter(sizes))}`, with 95% intervals.", *enrolled.notes],
-        left_out=left_out,
+        notes=[*notes, *enrolled.notes, *scope.hindsight("enrolment")],
+        left_out=[
+            *(
+                f"Left out: {counted(n, scope.level)} {cause}."
+                for cause, n in (left_out | unmeasured).items()
+                if n
+            ),
+            *scope.users.left_out,
+        ],
         warnings=warnings,
         figures={"lift": Figure("{:+.1%}")},
         labels=_labels(),
@@ -136,8 +150,8 @@ def _enrolled(
     )
 
 
-def _chosen(scope: Scope, members: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """The members that the scope takes, and what to say of some that it does not."""
+def _chosen(scope: Scope, members: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The members that the scope takes, and by cause how many of the others are worth a mention."""
     named = members.drop_nulls("branch")
     if named.is_empty():
         raise UsageError("the enrolment names no branch. Add a column `branch`.")
@@ -152,11 +166,10 @@ def _chosen(scope: Scope, members: pl.DataFrame) -> tuple[pl.DataFrame, list[str
         raise NothingToMeasureError(
             f"none of the {dated.height:,} enrolled {scope.noun} meets the condition and the sample."
         )
-    causes = {
+    return chosen, {
         "without a branch": members.height - named.height,
         f"enrolled before {scope.first} or after {scope.last}": named.height - dated.height,
     }
-    return chosen, [f"Left out: {count:,} {scope.noun} {cause}." for cause, count in causes.items() if count]
 
 
 def _sizes(members: pl.DataFrame, against: str | None) -> dict[str, int]:
@@ -230,9 +243,9 @@ def _closes_at(scope: Scope, members: pl.DataFrame, window: timedelta, has_dates
 
 
 def _measurable(
-    scope: Scope, chosen: pl.DataFrame, window: str | timedelta, needs_hits: bool, left_out: list[str]
-) -> pl.DataFrame:
-    """The members whose whole window the tables hold. Adds the others to `left_out`."""
+    scope: Scope, chosen: pl.DataFrame, window: str | timedelta, needs_hits: bool
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The members whose whole window the tables hold. Counts the others by cause."""
     history = scope.history
     over = chosen.filter(pl.col("closes_at") < history.end)
     if over.is_empty():
@@ -244,14 +257,10 @@ def _measurable(
     if needs_hits:
         history.require_hits(*over.select(first=_ANCHOR.min(), last=_ANCHOR.max()).row(0))
     members = over.filter(history.state.expiry.before <= _ANCHOR) if needs_hits else over
-    causes = {
-        "window is not over": chosen.height - over.height,
-        "hits have expired": over.height - members.height,
+    return members, {
+        "whose window is not over": chosen.height - over.height,
+        "whose hits have expired": over.height - members.height,
     }
-    left_out += [
-        f"Left out: {count:,} {scope.noun} whose {cause}." for cause, count in causes.items() if count
-    ]
-    return members
 
 
 def _groups(

@@ -17,6 +17,8 @@ from usage_platform.core.hit import slug
 from usage_platform.sql.conditions import compile_text
 
 _BRANCH, _ENROLLED_AT = pl.col("branch"), pl.col("enrolled_at")
+# What trackers send while a flag has not loaded. Unlike an id, a branch may well be `0` or `none`.
+_NO_BRANCH = ["", "undefined", "null", "(not set)"]
 
 
 def expose(scope: Scope, text: str, field: str) -> Enrolment:
@@ -28,7 +30,9 @@ def expose(scope: Scope, text: str, field: str) -> Enrolment:
     firsts, unnamed = [], 0
     for batch in history.batches(date.min, scope.last, rows=4 * BATCH_ROWS):
         hits = scope.users.hits(*batch, {"tstamp", *fields_in([branch])}, keep=step.test)
-        found = hits.select(USER, enrolled_at="tstamp", branch=branch.replace("", None).cast(names)).collect()
+        found = hits.select(
+            USER, enrolled_at="tstamp", branch=branch.replace(_NO_BRANCH, None).cast(names)
+        ).collect()
         unnamed += found["branch"].null_count()
         firsts.append(found.drop_nulls().group_by(USER, "branch").agg(_ENROLLED_AT.min()))
         # Merging at each doubling bounds the memory, and costs a fixed share of the time.

@@ -140,11 +140,11 @@ class Search:
         moments, steps = frame["tstamp"].to_physical().to_numpy(), frame[_STEPS].to_numpy()
         met, waiting_bit = int(np.bitwise_or.reduce(steps)), 1 << len(self._steps)
         self.met |= met
+        if len(self.entries):
+            np.minimum.at(self.entries, users, np.where(steps & (waiting_bit | 1), moments, NEVER))
         if met & waiting_bit:
             self.is_waiting[users.take(np.flatnonzero(steps >= waiting_bit))] = True
             steps = steps & (waiting_bit - 1)
-        if len(self.entries):
-            np.minimum.at(self.entries, users, np.where(steps & 1, moments, NEVER))
         return StepHits(users, moments, steps)
 
 

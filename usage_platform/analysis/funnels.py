@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 
 from usage_platform.analysis.answer import RATE, Answer, Figure, NothingToMeasureError, Result
+from usage_platform.analysis.attempts import NEVER
 from usage_platform.analysis.funnel_search import Search
 from usage_platform.analysis.history import Settings
+from usage_platform.analysis.levels import counted
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.steps import parse_step, parse_window, require_met
 from usage_platform.analysis.users import USER
@@ -59,46 +61,49 @@ def answer(scope: Scope, texts: Sequence[str], window: str | timedelta = "7d") -
             require_met(step, history)
 
     within = "one session" if length is None else str(window)
-    waiting = np.count_nonzero(search.is_waiting & (search.best.depths == 0))
-    entered = np.count_nonzero(search.best.depths)
-    if not entered and waiting:
-        raise NothingToMeasureError(
-            f"no attempt's window of {within} is over yet, for any of the {waiting:,} {scope.noun} "
-            f"that began one. {history.coverage} Choose a shorter window or an earlier range."
-        )
-    if not entered:
+    begun = np.count_nonzero(search.best.depths | search.is_waiting)
+    if not begun:
         raise NothingToMeasureError(
             f"hits meet `{texts[0]}`, but none of {scope.noun}{' in a session' if length is None else ''} "
             f"from {scope.first} to {scope.last}."
         )
-    attempts = _attempts(scope, search)
+    attempts, waiting = _attempts(scope, search)
+    if attempts.is_empty() and waiting:
+        raise NothingToMeasureError(
+            f"no attempt's window of {within} is over yet, for any of the {waiting:,} {scope.noun} "
+            f"that began one. {history.coverage} Choose a shorter window or an earlier range."
+        )
     if attempts.is_empty():
         raise NothingToMeasureError(
-            f"none of the {entered:,} {scope.noun} with the first step meets the condition and the sample."
+            f"none of the {begun:,} {scope.noun} with the first step meets the condition and the sample."
         )
-    lacking = (
-        f"Left out: attempts whose window is not over, and so {waiting:,} {scope.noun} that have no other."
-    )
+    whole = f", and so {counted(waiting, scope.level)} with no other" if waiting else ""
+    lacking = [f"Left out: attempts whose window is not over{whole}."] if search.is_waiting.any() else []
     return scope.answer(
         "funnel",
         _count(attempts, texts, scope.slicing.keys),
         f"Funnel of {scope.noun} within {within}",
-        notes=[_NOTE],
-        left_out=[lacking] if search.is_waiting.any() else [],
+        notes=[_NOTE, *scope.hindsight("their first attempt")],
+        left_out=[*lacking, *scope.users.left_out],
         figures={"conversion": RATE, "step_conversion": Figure("{:.1%}")},
     )
 
 
-def _attempts(scope: Scope, search: Search) -> pl.DataFrame:
-    """The chosen users' best attempts: `_DEPTH`, the moment of each step under its number, and the groups."""
+def _attempts(scope: Scope, search: Search) -> tuple[pl.DataFrame, int]:
+    """The chosen users' best attempts, and the number of chosen users whose windows are all still open.
+
+    An attempt has `_DEPTH`, the moment of each step under its number, and the groups.
+    """
     moments = {str(step): each for step, each in enumerate(search.best.moments, 1)}
     rows = pl.DataFrame({"#depth": search.best.depths, **moments})
     if scope.slicing.is_plain:
-        return rows.filter(_DEPTH > 0)
+        return rows.filter(_DEPTH > 0), int(np.count_nonzero(search.is_waiting & (search.best.depths == 0)))
     users = search.numbering.owners
     rows = rows.with_columns(entry=search.entries).head(len(users)).with_columns(pl.Series(USER, users))
     day = pl.col("entry").cast(TIMESTAMP).dt.convert_time_zone(scope.history.config.timezone).dt.date()
-    return scope.select(rows.filter(_DEPTH > 0).with_columns(anchor_date=day))
+    chosen = scope.select(rows.filter(pl.col("entry") != NEVER).with_columns(anchor_date=day))
+    attempts = chosen.filter(_DEPTH > 0)
+    return attempts, chosen.height - attempts.height
 
 
 def _count(attempts: pl.DataFrame, names: Sequence[str], keys: list[str]) -> pl.DataFrame:

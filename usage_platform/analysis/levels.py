@@ -14,6 +14,11 @@ Level = Literal["client", "profile", "account"]
 NOUNS = {"client": "clients", "profile": "people", "account": "accounts"}
 
 
+def counted(count: int, level: Level) -> str:
+    """Such as `1 person` or `1,200 people`."""
+    return f"{count:,} {NOUNS[level]}" if count != 1 else f"1 {'person' if level == 'profile' else level}"
+
+
 def users_at(level: Level, history: History) -> Users:
     """Finds the users once for each history."""
     if level not in history.found:

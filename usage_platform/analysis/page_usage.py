@@ -71,6 +71,7 @@ def answer(scope: Scope) -> Answer:
         frame.sort(-pl.col("views"), "path", *keys, nulls_last=True),
         f"Pages and the {scope.noun} that viewed them",
         notes=notes,
+        left_out=scope.users.left_out,
     )
 
 

@@ -13,6 +13,7 @@ from usage_platform.analysis.history import Day, History, Settings, read_history
 from usage_platform.analysis.levels import NOUNS, Level, users_at
 from usage_platform.analysis.options import Names, Sample, Slicing, make_slicing, require_choice
 from usage_platform.analysis.users import USER, Users
+from usage_platform.core.hit import DIMENSIONS
 
 
 class Selection(TypedDict, total=False):
@@ -71,6 +72,15 @@ class Scope:
         users = self.describe(rows.select(USER, day, *self.slicing.columns & set(self._own_columns)), day)
         verdicts = users.with_columns(*self.slicing.keyed, self.slicing.keep.alias("#is_kept"))
         return rows.with_columns(verdicts.select(self.slicing.keys)).filter(verdicts["#is_kept"])
+
+    def hindsight(self, moment: str) -> list[str]:
+        """A caution if users are chosen or split by what they may have done after the moment, on its day."""
+        names = ", ".join(f"`{name}`" for name in sorted(self._attributes.daily - set(DIMENSIONS)))
+        text = (
+            f"Users are chosen or split by {names} as at the end of the day of {moment}. If what followed "
+            "that day changed it, the groups reflect the outcome. The `first_*` columns cannot change."
+        )
+        return [text] if names else []
 
     def answer(self, kind: str, frame: pl.DataFrame, title: str, **parts: Any) -> Answer:
         """Names the groups in `frame`, and adds the days and the store's warnings to the `parts` given."""

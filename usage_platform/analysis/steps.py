@@ -47,7 +47,7 @@ def parse_step(text: str, config: Config) -> Step:
     return Step(text, test.fill_null(False), is_condition=True)
 
 
-def require_met(step: Step, history: History) -> None:
+def require_met(step: Step, history: History, hint: str = "") -> None:
     """Raises, naming the nearest events, if no hit of any day is this step. Reads all hits."""
     hits = history.hits(date.min, date.max, {"event", *step.fields})
     events = hits.with_columns(step.test.alias("#met")).group_by("event").agg(pl.len(), pl.any("#met"))
@@ -65,7 +65,7 @@ def require_met(step: Step, history: History) -> None:
     ]
     listed = ", ".join(f"`{name}`" for name in list(dict.fromkeys(near or names))[:_EVENTS_NAMED])
     cause = f"meets `{step.text}`" if step.is_condition else f"has the event `{step.text}`"
-    message = f"no hit {cause}. The {'nearest' if near else 'commonest'} events are: {listed}."
+    message = f"no hit {cause}. The {'nearest' if near else 'commonest'} events are: {listed}. {hint}".strip()
     raise NothingToMeasureError(f"{message} Nor is it a condition: {step.fault}" if step.fault else message)
 
 

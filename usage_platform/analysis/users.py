@@ -30,7 +30,8 @@ class Users:
     history: History
     # `client_id` and the user's id as `NAME`, for the clients that are not simply a user of their own.
     links: pl.DataFrame | None = None
-    only_linked: bool = False
+    # Where only some ids count: each as `NAME`, with those that were never seen.
+    enrolled: pl.DataFrame | None = None
 
     @property
     def are_clients(self) -> bool:
@@ -41,6 +42,11 @@ class Users:
         """What `identify` takes from a hit beside `client_id`."""
         return []
 
+    @property
+    def left_out(self) -> list[str]:
+        """What an answer says of the hits that are of none of these users."""
+        return []
+
     def label(self, rows: pl.LazyFrame, at: str = "tstamp") -> pl.LazyFrame:
         """Adds `USER`, which is null for a row of no user, and `IS_LINKED`. `at` is each row's moment."""
         if self.links is None:
@@ -48,7 +54,7 @@ class Users:
         linked = rows.with_columns(as_user("client_id").alias(_CLIENT)).join(
             self._hashed_links.lazy(), on=_CLIENT, how="left", maintain_order="left"
         )
-        user = pl.col(USER) if self.only_linked else pl.coalesce(USER, _CLIENT)
+        user = pl.coalesce(USER, _CLIENT) if self.enrolled is None else pl.col(USER)
         return linked.with_columns(user, pl.col(USER).is_not_null().alias(IS_LINKED)).drop(_CLIENT)
 
     def identify(self, rows: pl.LazyFrame, at: str = "tstamp") -> pl.LazyFrame:
@@ -112,8 +118,8 @@ class Users:
 
     def names(self) -> pl.LazyFrame:
         """Every id that a user may have, as `NAME`, perhaps more than once."""
-        if self.links is not None and self.only_linked:
-            return self.links.lazy().select(NAME)
+        if self.enrolled is not None:
+            return self.enrolled.lazy()
         log = self.history.store.tables.scan("profiles", self.history.days, ["client_id"])
         return log.rename({"client_id": NAME})
 
