@@ -238,6 +238,12 @@ def test_a_sample_keeps_the_ids_that_were_never_seen(household, level, column, c
     assert retention(unit="day", **options)["total"].to_list() == [3]
 
 
+def test_a_branch_that_lies_outside_the_tables_is_named_as_the_cause(household):
+    file = enrolled("user_id", ["ann"], ["bob"]).with_columns(date=pl.Series(["2025-03-02", "2026-03-02"]))
+    with pytest.raises(UsageError, match=r"only `new`\. Left out: 1 person enrolled before 2026-03-02"):
+        experiment("revenue", enrolment=file, window="1d", config=household.config)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

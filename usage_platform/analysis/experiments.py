@@ -90,7 +90,7 @@ def answer(
     enrolled = _enrolled(scope, enrolment, exposure, branch)
     scope.users = enrolled.users
     chosen, left_out = _chosen(scope, enrolled.members)
-    sizes = _sizes(chosen, against)
+    sizes = _sizes(chosen, against, left_out)
     warnings = list(_warnings(scope, chosen, sizes, split))
 
     chosen = chosen.with_columns(_closes_at(scope, chosen, length, has_dates=enrolment is not None))
@@ -122,14 +122,7 @@ def answer(
         pl.concat(tables),
         f"Experiment, over {window} from enrolment, on the {scope.noun} enrolled",
         notes=[*notes, *enrolled.notes, *scope.hindsight("enrolment")],
-        left_out=[
-            *(
-                f"Left out: {counted(n, scope.level)} {cause}."
-                for cause, n in (left_out | unmeasured).items()
-                if n
-            ),
-            *scope.users.left_out,
-        ],
+        left_out=[*left_out, *unmeasured, *scope.users.left_out],
         warnings=warnings,
         figures={"lift": Figure("{:+.1%}")},
         labels=_labels(),
@@ -150,8 +143,8 @@ def _enrolled(
     )
 
 
-def _chosen(scope: Scope, members: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The members that the scope takes, and by cause how many of the others are worth a mention."""
+def _chosen(scope: Scope, members: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """The members that the scope takes, and what to say of some that it does not."""
     named = members.drop_nulls("branch")
     if named.is_empty():
         raise UsageError("the enrolment names no branch. Add a column `branch`.")
@@ -166,19 +159,25 @@ def _chosen(scope: Scope, members: pl.DataFrame) -> tuple[pl.DataFrame, dict[str
         raise NothingToMeasureError(
             f"none of the {dated.height:,} enrolled {scope.noun} meets the condition and the sample."
         )
-    return chosen, {
+    causes = {
         "without a branch": members.height - named.height,
         f"enrolled before {scope.first} or after {scope.last}": named.height - dated.height,
     }
+    return chosen, _left_out(scope, causes)
 
 
-def _sizes(members: pl.DataFrame, against: str | None) -> dict[str, int]:
+def _left_out(scope: Scope, causes: Mapping[str, int]) -> list[str]:
+    return [f"Left out: {counted(count, scope.level)} {cause}." for cause, count in causes.items() if count]
+
+
+def _sizes(members: pl.DataFrame, against: str | None, left_out: list[str]) -> dict[str, int]:
     """The members of each branch, by name, but the one to compare with first."""
     sizes: dict[str, int] = dict(members["branch"].value_counts().sort("branch").rows())
     if not 2 <= len(sizes) <= MAX_BRANCHES:
         found = f"only `{min(sizes)}`" if len(sizes) == 1 else f"{len(sizes):,}"
         error = NothingToMeasureError if len(sizes) == 1 else UsageError
-        raise error(f"an experiment takes 2 to {MAX_BRANCHES} branches, and these users have {found}.")
+        cause = f"an experiment takes 2 to {MAX_BRANCHES} branches, and these users have {found}."
+        raise error(" ".join([cause, *left_out]))
     if against is None:
         controls = (name for word in _CONTROLS for name in sizes if name.lower() == word)
         against = next(controls, min(sizes))
@@ -244,8 +243,8 @@ def _closes_at(scope: Scope, members: pl.DataFrame, window: timedelta, has_dates
 
 def _measurable(
     scope: Scope, chosen: pl.DataFrame, window: str | timedelta, needs_hits: bool
-) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The members whose whole window the tables hold. Counts the others by cause."""
+) -> tuple[pl.DataFrame, list[str]]:
+    """The members whose whole window the tables hold. Also what to say of the others."""
     history = scope.history
     over = chosen.filter(pl.col("closes_at") < history.end)
     if over.is_empty():
@@ -257,10 +256,11 @@ def _measurable(
     if needs_hits:
         history.require_hits(*over.select(first=_ANCHOR.min(), last=_ANCHOR.max()).row(0))
     members = over.filter(history.state.expiry.before <= _ANCHOR) if needs_hits else over
-    return members, {
+    causes = {
         "whose window is not over": chosen.height - over.height,
         "whose hits have expired": over.height - members.height,
     }
+    return members, _left_out(scope, causes)
 
 
 def _groups(
