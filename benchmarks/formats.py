@@ -24,7 +24,7 @@ def project_for(bench: Bench, name: str) -> Path:
 
 
 def deliver_as(project: Path, name: str, files: list[Path]) -> None:
-    """In a process of its own, since a command's peak memory starts at that of its parent."""
+    """Writes the files in this format, each in a process that takes its memory with it."""
     for file in files:
         export = project / "inbox" / f"{file.stem}.{name}"
         timed(sys.executable, "-m", "benchmarks.exports", name, file, export, cwd=HERE.parent)

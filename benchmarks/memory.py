@@ -28,7 +28,7 @@ def watch(project: Path, peaks: dict[int, float], done: threading.Event) -> None
     while not done.wait(0.02):
         with suppress(psutil.Error, OSError):
             staged = max(staged, len(list(project.glob("warehouse/staging/*/hits/*"))))
-            for child in psutil.Process().children():
+            for child in psutil.Process().children(recursive=True):
                 peaks[staged] = max(peaks[staged], child.memory_info().rss / 1e9)
 
 
