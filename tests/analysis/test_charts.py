@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 
 from tests.analysis.reference import FIRST
-from usage_platform.analysis import active_users, chart, retention
+from tests.support import Project, hit
+from usage_platform.analysis import active_users, chart, funnel, retention
 from usage_platform.analysis.charts.drawing import Point, lines, to_svg
 from usage_platform.analysis.charts.labels import shortened
 from usage_platform.analysis.charts.pooling import pool_small_groups
@@ -53,6 +54,18 @@ def test_a_result_is_one_call_from_its_chart_in_every_kind_of_file(project, tmp_
         chart(result.head(1))
     with pytest.raises(UsageError, match="nothing to draw"):
         chart(active_users(config=project.config, by="os", where="hits < 0"))
+
+
+def test_a_funnel_draws_the_groups_that_most_users_enter_however_few_go_on(tmp_path):
+    steps = [f"step{n}" for n in range(11)]
+    project = Project(tmp_path)
+    project.run(
+        *(hit(f"lost{n}", event=steps[0], user_agent__os="Android") for n in range(3)),
+        *(hit("keen", 1, f"12:{n}", event=step, user_agent__os="iOS") for n, step in enumerate(steps)),
+    )
+    drawn = chart(funnel(steps, window="1h", by="os", config=project.config))
+    assert "Drawn are the largest 1 of 2. The command lists them all." in drawn.notes
+    assert "1. step0: Android" in texts(drawn._repr_svg_())
 
 
 def test_wau_and_mau_start_when_their_windows_are_full(project):

@@ -55,6 +55,18 @@ def test_a_thin_last_day_of_a_young_store_says_so(tmp_path):
     )
 
 
+def test_a_page_of_one_viewer_is_not_named(tmp_path):
+    def view(client, time, path):
+        return hit(client, 1, time, event="pageview", page__url__raw=f"https://example.com{path}")
+
+    project = Project(tmp_path)
+    own = [view("a", f"13:0{n}", "/users/ann") for n in range(3)]
+    project.run(view("a", "12:00", "/pricing"), view("b", "12:00", "/pricing"), *own)
+    text = text_of(project)
+    assert "/pricing 2 2" in text
+    assert "/users/ann" not in text
+
+
 def test_a_listed_question_without_an_answer_says_why_and_quotes_no_id(young):
     (young.folder / "arms.csv").write_text("client_id,date,branch\nsecret-id,some day,a\n")
     funnels = {"Typo": {"steps": ["pageview", "purchse"], "window": "1h"}}

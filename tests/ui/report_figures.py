@@ -102,7 +102,8 @@ def _(card, rows):
 
 @check(".*: Top pages")
 def _(card, pages):
-    for row, page in zip(card["tables"][0]["rows"], pages[:10], strict=True):
+    shared = [page for page in pages if page["users"] > 1]
+    for row, page in zip(card["tables"][0]["rows"], shared[:10], strict=True):
         *counts, time = row["cells"]
         assert row["label"] == name(page["path"])
         assert [number(cell["text"]) for cell in counts] == [page["views"], page["users"], page["entrances"]]

@@ -30,6 +30,8 @@ class Slicing:
     keep: pl.Expr
     # By the name that the result shows.
     groups: dict[str, pl.Expr]
+    # What a title adds if not all users count.
+    restriction: str = ""
 
     @property
     def is_plain(self) -> bool:
@@ -72,15 +74,18 @@ def make_slicing(
     columns |= {f"used_{name}": pl.Boolean() for name in config.clients.usage}
     columns |= MEASURES | lasting_columns(config)
     keep = pl.lit(True) if where is None else condition("where", where, columns, config)
+    restriction = "" if where is None else f", where {' '.join(where.split())}"
     if sample is not None:
-        keep &= pl.col("sample_id").is_between(*_sample_range(sample))
+        first, last = _sample_range(sample)
+        keep &= pl.col("sample_id").is_between(first, last)
+        restriction += f", in a sample of {last - first + 1}%"
     groups: dict[str, pl.Expr] = {}
     for entry in [by] if isinstance(by, str) else by:
         if re.fullmatch(r"\s*[\w.]*\s*(,\s*[\w.]*\s*)*", entry):
             groups |= {name: pl.col(name) for name in (_group(part, columns) for part in entry.split(","))}
         else:
             groups[entry.strip()] = condition("group", entry, columns, config)
-    return Slicing(keep, groups)
+    return Slicing(keep, groups, restriction)
 
 
 def condition(

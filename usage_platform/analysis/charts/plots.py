@@ -71,7 +71,7 @@ def _active_users(answer: Answer) -> Plot:
 
     if answer.groups:
         name = "wau" if len(full["wau"]) > 1 else "dau"
-        groups, notes = _largest(answer.frame, answer.groups, name, _MOST_LINES)
+        groups, notes = _largest(answer.frame, answer.groups, pl.sum(name), _MOST_LINES)
         series = {group: line(rows, name) for group, rows in groups.items()}
         return Plot(lines(series), [f"{name.upper()} by {', '.join(answer.groups)}.", *notes])
     notes = [
@@ -149,7 +149,7 @@ def _pages(answer: Answer) -> Plot:
 
 def _funnel(answer: Answer) -> Plot:
     most = min(max(_MOST_BARS // answer.frame["step"].n_unique(), 1), len(COLOURS))
-    groups, notes = _largest(answer.frame, answer.groups, "users", most)
+    groups, notes = _largest(answer.frame, answer.groups, pl.first("users"), most)
     rows = []
     for steps in zip(*(part.to_dicts() for part in groups.values()), strict=True):
         for colour, (group, row) in enumerate(zip(groups, steps, strict=True)):
@@ -224,11 +224,11 @@ def _cohort_lines(
 
 
 def _largest(
-    frame: pl.DataFrame, groups: Sequence[str], size: str, most: int
+    frame: pl.DataFrame, groups: Sequence[str], size: pl.Expr, most: int
 ) -> tuple[dict[str, pl.DataFrame], list[str]]:
-    """The rows of the groups with the largest sum of `size`, by label, and a note if there are more."""
+    """The rows of the groups with the largest `size`, by label, and a note if there are more."""
     parts = frame.partition_by(groups, as_dict=True) if groups else {(): frame}
-    keys = sorted(parts, key=lambda key: parts[key][size].sum(), reverse=True)[:most]
+    keys = sorted(parts, key=lambda key: parts[key].select(size).item(), reverse=True)[:most]
     return {label(*key): parts[key] for key in keys}, _drawn(len(keys), len(parts), "largest")
 
 

@@ -80,10 +80,12 @@ def pages_card(source: Source) -> Card | None:
         return None
     week = source.with_hits.up_to(WEEK)
     asked = source.ask(pages, start=week.first, end=week.last)
-    if asked.frame["path"].is_null().all():
+    # The report is sent round, and a path such as /users/42 would name its one viewer.
+    shared = asked.frame.filter(pl.col("users") > 1).head(_PAGES)
+    if shared["path"].is_null().all():
         return None
     rows = []
-    for page in asked.frame.head(_PAGES).to_dicts():
+    for page in shared.to_dicts():
         seconds = page["median_seconds"]
         time = Cell() if seconds is None else Cell(duration(seconds), f"{seconds:,.1f} seconds")
         rows.append(
@@ -93,6 +95,6 @@ def pages_card(source: Source) -> Card | None:
         "Top pages",
         f"The most viewed of {counted(asked.frame.height, 'page')}, {week}. Time is a median.",
         tables=[Table(["Page", "Views", "Users", "Entries", "Time"], rows)],
-        notes=[source.coverage.doubt(week)],
+        notes=["A page that only one user viewed is not named.", source.coverage.doubt(week)],
         commands=[asked.command],
     )
