@@ -40,6 +40,16 @@ def test_each_chart_has_its_commands_figures_on_hover(project, command, tmp_path
     assert [value for value in values if form.format(value) not in hovers] == []
 
 
+@pytest.mark.parametrize(
+    "words",
+    [["active-users"], ["retention"], ["retention", "--compare", "plan"], ["funnel", "pageview", "purchase"]],
+)
+def test_a_chart_of_some_users_says_which(project, command, tmp_path, words):
+    file = tmp_path / "chart.svg"
+    assert command(project, *words, "--where", "hits > 0", "--sample", "10-89", "-o", file).exit_code == 0
+    assert ", where hits > 0, in a sample of 80%" in " ".join(texts(file.read_text(), "tspan"))
+
+
 def test_a_result_is_one_call_from_its_chart_in_every_kind_of_file(project, tmp_path):
     result = retention(config=project.config, by="plan")
     drawn = chart(result)

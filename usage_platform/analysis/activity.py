@@ -83,7 +83,7 @@ def answer(
     return Answer(
         "active-users",
         slicing.named(frame),
-        f"Active {NOUNS[level]}: a user is active on a day on which it {words}",
+        f"Active {NOUNS[level]}{slicing.restriction}: a user is active on a day on which it {words}",
         (days[0], days[-1]),
         level,
         slicing.names(frame),

@@ -164,7 +164,7 @@ def title(frame: pl.DataFrame, cohorts: Cohorts) -> str:
     kinds = _KINDS[frame["kind"][0] if frame["kind"].n_unique() == 1 else "new and existing"]
     return (
         f"{kinds} retention of {NOUNS[cohorts.level]}, from {cohorts.anchor_words}, "
-        f"with hits up to {cohorts.history.last_day}"
+        f"with hits up to {cohorts.history.last_day}{cohorts.slicing.restriction}"
     )
 
 

@@ -88,7 +88,7 @@ class Scope:
         return Answer(
             kind,
             self.slicing.named(frame),
-            f"{title}, {self.first} to {self.last}",
+            f"{title}, {self.first} to {self.last}{self.slicing.restriction}",
             (self.first, self.last),
             self.level,
             self.slicing.names(frame),
