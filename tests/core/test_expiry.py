@@ -412,10 +412,10 @@ def test_answers_say_which_days_they_lack(expired, cli):
     assert lacks in cli("query", "SELECT COUNT(*) FROM hits_all").err
     assert lacks not in cli("query", "SELECT COUNT(*) FROM sessions").err
     history = History(expired.config)
-    assert history.hits(day(3), []).collect().height == 1
+    assert history.hits(day(1), day(3)).collect().height == 1
     assert [lacks in warning for warning in history.warnings] == [True]
     with pytest.raises(UsageError, match=lacks):
-        history.hits(day(2), [])
+        history.require_hits(day(1), day(2))
 
 
 @pytest.mark.parametrize("period", ["13", "0 days", "a year", "-1 month", "5000 years"])
