@@ -175,6 +175,7 @@ def test_an_id_is_blanked_as_a_key_a_number_and_in_a_list(project, cli, kind):
         f"cart_{DEVICE} /avatars/{DEVICE.upper()}.png",
         f"_ga=GA1.2.{COOKIE}",
         "for zoë-0017",
+        DEVICE,
     ],
 )
 def test_what_forget_blanks_does_not_come_back_when_the_file_is_read_again(project, cli, text):

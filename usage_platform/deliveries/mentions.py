@@ -43,25 +43,14 @@ def folded(email: pl.Expr) -> pl.Expr:
     return pl.when(email.str.contains("@", literal=True)).then(email.str.to_lowercase()).otherwise(email)
 
 
-def words_in(rows: pl.DataFrame, *, only_telling: bool, hit_ids: pl.Series | None = None) -> Iterator[str]:
-    """Every distinct cell, name and word that could be an id, for when only the ids' hashes are known.
-
-    A row's own `hit_id` is nobody's id, though it may hold one. Those would be most of the words.
-    """
+def words_in(rows: pl.DataFrame, *, only_telling: bool) -> Iterator[str]:
+    """Every distinct cell, name and word that could be an id, for when only the ids' hashes are known."""
 
     def distinct(*words: pl.Series) -> pl.Series:
         found = pl.concat(words)
         return found.filter(found.str.len_bytes() >= _LEAST_MIXED * only_telling).unique()
 
-    def others(texts: pl.Series) -> pl.Series:
-        if hit_ids is None or not (is_own := texts.eq_missing(hit_ids) & hit_ids.is_not_null()).any():
-            return texts
-        return texts.filter(~(is_own & texts.str.contains(_ONE_WORD)))
-
-    for texts in (
-        pl.Series([repr(rows.schema), *rows.columns]),
-        *map(others, _texts(rows, has_numbers=True)),
-    ):
+    for texts in (pl.Series([repr(rows.schema), *rows.columns]), *_texts(rows, has_numbers=True)):
         cells = texts.drop_nulls().unique()
         is_one_word = cells.str.contains(_ONE_WORD)
         yield from distinct(cells.filter(is_one_word)).to_list()

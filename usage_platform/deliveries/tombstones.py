@@ -75,9 +75,7 @@ class Tombstones:
         is_erased = self.are_forgotten(hits)
         if is_undated:
             is_erased |= self._are_broken_and_theirs(piece, rows, hits)
-        words = words_in(
-            rows.filter(~is_erased), only_telling=True, hit_ids=hits["hit_id"].filter(~is_erased)
-        )
+        words = words_in(rows.filter(~is_erased), only_telling=True)
         values = [*filter(is_telling, self._among(words, self._ids))]
         mentions = Mentions(values)
         is_mentioned = mentions.in_rows(rows) & ~is_erased
