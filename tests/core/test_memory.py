@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from tests.support import hit
-from usage_platform.pipeline import overlap, staging
+from usage_platform.pipeline import overlap, staging, writer
 from usage_platform.pipeline.day_pass import DayPass
 from usage_platform.sample.exports import write_export
 from usage_platform.sample.story import tell_story
@@ -32,6 +32,14 @@ def test_a_run_leaves_no_rows_to_the_garbage_collector(project, monkeypatch, for
         gc.garbage.clear()
         gc.enable()
     assert (len(held), project.table("hits").is_empty()) == (0, False)
+
+
+def test_few_kept_hits_wait_for_their_check_without_the_text_of_the_others(project, monkeypatch):
+    monkeypatch.setattr(writer, "_AUDIT_ROWS", 10)
+    copied = []
+    monkeypatch.setattr(writer, "detached", lambda rows: copied.append(rows.columns) or rows)
+    project.run(*(hit(None if number else "a", day) for number in range(10) for day in (1, 2)))
+    assert any("session.id" in columns for columns in copied)
 
 
 def test_a_day_of_text_with_many_clients_is_finished_before_the_next_is_read(project, monkeypatch):

@@ -63,7 +63,7 @@ class BackgroundWriter:
 
     def _detach(self) -> None:
         """Copies what waits, since even a day's few rows of `trash` hold all its hits' text in memory."""
-        for table in [table for table in self._attached if not table.is_large]:
+        for table in list(self._attached):
             self._detached[table].append(detached(_joined(self._attached.pop(table))))
 
 
