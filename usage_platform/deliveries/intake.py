@@ -112,10 +112,14 @@ class Intake:
         with ThreadPoolExecutor(1) as beside:
             for arrival, following in zip_longest(left, left[1:]):
                 # A digest takes one core, so the next file's is worked out while this one is read.
-                if isinstance(following, FileArrival) and _is_large_and_local(following):
+                if isinstance(following, FileArrival) and self._is_worth_digesting(following):
                     arguments = Path(following.location), self._archived_size(following)
                     self._digests_ahead[arguments] = beside.submit(digests, *arguments)
                 self._take(arrival)
+
+    def _is_worth_digesting(self, arrival: FileArrival) -> bool:
+        is_large_and_local = arrival.size > batches.SMALL_BYTES and not is_address(arrival.location)
+        return is_large_and_local and arrival.is_settled(self._settle_seconds)
 
     def _archived_size(self, arrival: FileArrival) -> int:
         """The size of the file's latest version in the archive."""
@@ -298,10 +302,6 @@ class Intake:
         if last is None:
             return self._state.deliveries[earlier].first_row or 1
         return last + is_last_row_whole
-
-
-def _is_large_and_local(arrival: FileArrival) -> bool:
-    return arrival.size > batches.SMALL_BYTES and not is_address(arrival.location)
 
 
 def _ends_a_line(file: Path, size: int) -> bool:

@@ -86,17 +86,18 @@ class _Correction:
                     threads.submit(write_patched, files, patch, folder, is_read_often=is_read_often)
                 )
 
-        with (
-            self._store.tables.client_rows(self._scope.clients) as reader,
-            ThreadPoolExecutor(pl.thread_pool_size()) as threads,
-        ):
-            replay = Replay(self._context, self._scope, reader, write)
-            replay.run_pass()
-            for table in self._catalog.followers:
-                if self._is_replayed(table):
-                    replay.run_follower(table)
-        for each in writes:
-            each.result()
+        threads = ThreadPoolExecutor(pl.thread_pool_size())
+        try:
+            with self._store.tables.client_rows(self._scope.clients) as reader:
+                replay = Replay(self._context, self._scope, reader, write)
+                replay.run_pass()
+                for table in self._catalog.followers:
+                    if self._is_replayed(table):
+                        replay.run_follower(table)
+            for each in writes:
+                each.result()
+        finally:
+            threads.shutdown(cancel_futures=True)
         return replay
 
     def _is_replayed(self, follower: Table) -> bool:
