@@ -180,11 +180,11 @@ def test_an_id_is_blanked_as_a_key_a_number_and_in_a_list(project, cli, kind):
 )
 def test_what_forget_blanks_does_not_come_back_when_the_file_is_read_again(project, cli, text):
     own = [hit(client, ids__user_id=ANN, ids__email=MAIL) for client in (DEVICE, COOKIE, "zoë-0017")]
-    file = project.deliver(*own, hit("b", note=text))
+    file = project.deliver(*own, hit("b", note=text), hit("c", note="thanks"))
     project.run()
     cli("forget", "--id", f"user_id={ANN}", "--yes")
     blanked = rows(project, "hits", "properties.note")
-    assert blanked != [text]
+    assert text not in blanked
     cli("withdraw", file, "--yes")
     cli("run", file)
     assert rows(project, "hits", "properties.note") == blanked
