@@ -12,7 +12,7 @@ SENSOR, PERSON = "keep_report_current", "client-47114711"
 
 
 def visit(client, day):
-    return hit(client, day, event="pageview", page__url__raw=f"https://example.com/users/{client}")
+    return hit(client, day, event="pageview", page__url__raw=f"https://example.com/users/{PERSON}")
 
 
 def write(daemon):
