@@ -35,6 +35,18 @@ def publish(project, table, days):
     return project.store.tables.publish(table, staged(project, table, days))
 
 
+def test_a_view_makes_way_for_a_table_of_its_name(remote, client):
+    from google.cloud import bigquery
+
+    project = remote()
+    dataset = project.store.tables.dataset.id
+    client.create_table(bigquery.Table(f"{dataset}.page_views", [bigquery.SchemaField("theirs", "STRING")]))
+    project.run(hit("a", ago(3), event="pageview"))
+    assert query("SELECT client_id FROM page_views", project.config).item() == "a"
+    assert [field.name for field in client.get_table(f"{dataset}.page_views").schema] == ["theirs"]
+    assert client.get_table(f"{dataset}.usage_platform_page_views").labels
+
+
 def test_tables_are_laid_out_and_loaded_as_bigquery_needs(remote, client, wire):
     import pyarrow.parquet as pq
 
@@ -288,7 +300,7 @@ def test_a_lease_outlives_its_term_only_while_its_holder_runs(remote, client, mo
     assert clients_by_day(project, "trash") == [(day(1), "old")]
 
 
-@pytest.mark.parametrize("name", ["hits", "active_users", "usage_platform_state"])
+@pytest.mark.parametrize("name", ["hits", "usage_platform_state"])
 def test_a_table_of_others_is_left_alone(remote, client, name):
     project = remote()
     client.query_and_wait(f"CREATE TABLE `{project.path(name)}` AS SELECT 1 AS theirs")

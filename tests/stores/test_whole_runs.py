@@ -103,7 +103,7 @@ def test_the_sensor_asks_for_a_run_and_a_backfill_feeds_a_downstream_asset(remot
         dg.Definitions.merge(ours, dg.Definitions([downstream])),
         dg.DagsterInstance.ephemeral(),
     )
-    (sensor,) = (each for each in ours.sensors if type(each) is dg.SensorDefinition)
+    (sensor,) = (each for each in ours.sensors if each.name == "keep_up_to_date")
 
     def requests():
         with dg.build_sensor_context(instance, definitions=definitions, resources=ours.resources) as context:

@@ -82,7 +82,7 @@ def _added_columns(config: Config) -> Iterator[tuple[Place, set[str], str]]:
 
 def _check_table_ids(config: Config, tables: Iterable[str]) -> None:
     given = {key: name for key in TABLE_ID_KEYS if (name := getattr(config.load, key))}
-    fixed = {*tables, *VIEWS, "usage_platform_state"} - set(TABLE_ID_KEYS.values())
+    fixed = {*tables, "hits_all", "usage_platform_state"} - set(TABLE_ID_KEYS.values())
     for key, name in given.items():
         others = [given.get(other, table) for other, table in TABLE_ID_KEYS.items() if other != key]
         if name.lower() in (other.lower() for other in (*others, *fixed)):

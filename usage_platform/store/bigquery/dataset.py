@@ -1,7 +1,7 @@
 """The store's tables and views in BigQuery: their names, whose they are, and their columns."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -64,7 +64,7 @@ class Dataset:
         return table
 
     def missing(self, *, tidy: bool = False) -> list[str]:
-        """The tables and views yet to be made. Refuses if one's name is taken by a table of others.
+        """The tables and views yet to be made. Refuses if a table's name is taken by one of others.
 
         `tidy` deletes the staging tables that killed runs have left, and needs the lock.
         """
@@ -76,6 +76,7 @@ class Dataset:
                 f"{self.client.project}:{self.name}` (or another location), or correct load.dataset_id."
             ) from None
         ours = {table_id: marks[LABEL] for table_id, marks in labels.items() if LABEL in marks}
+        self._make_way(labels.keys(), ours)
         for name, table_id in self.ids.items():
             if table_id in labels:
                 self._require_own(name, labels[table_id])
@@ -88,6 +89,14 @@ class Dataset:
             if tidy and role == _STAGING:
                 self.client.delete_table(f"{self.id}.{table_id}", not_found_ok=True)
         return [name for name, table_id in self.ids.items() if table_id not in labels]
+
+    def _make_way(self, present: Collection[str], ours: Mapping[str, str]) -> None:
+        """Gives a view a longer name where a table has its own. It keeps that name from then on."""
+        renamed = {self.ids[name] for name in self.data_tables}
+        for name in VIEWS:
+            longer = f"usage_platform_{name}"
+            if longer in ours or name in renamed or (name in present and ours.get(name) != name):
+                self.ids[name] = longer
 
     def require_lasting_tables(self) -> None:
         dataset = self.client.get_dataset(self.id)
