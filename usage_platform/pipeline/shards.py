@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from usage_platform.config.models import Engine
+from usage_platform.core import sparse
 from usage_platform.core.errors import StoreError
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.day_cache import DayCache, Files, Written
@@ -19,7 +20,6 @@ from usage_platform.pipeline.day_pass import DayPass, DayResults
 from usage_platform.pipeline.plan import Plan
 from usage_platform.pipeline.raw import combine, read_piece
 from usage_platform.pipeline.writer import BackgroundWriter
-from usage_platform.sources.values import sparse
 from usage_platform.sources.values.series import first_of
 from usage_platform.store.files import ALL_SAMPLES, remove_folder
 from usage_platform.store.pieces import Piece

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from usage_platform.core import sparse
 from usage_platform.sources import limits
 from usage_platform.sources.json import ndjson, parsed_copy
 from usage_platform.sources.json.keys import Keys
@@ -19,7 +20,6 @@ from usage_platform.sources.json.parsing import Parsed, parse
 from usage_platform.sources.logs import combined
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, PARSED, RESERVED, ROW, SEPARATOR
-from usage_platform.sources.values import sparse
 from usage_platform.sources.values.series import DataType, as_text, first_of, nulls, only, plain
 
 # Lists of {key, value}, of which each key becomes a column.

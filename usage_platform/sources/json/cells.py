@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from usage_platform.core import sparse
 from usage_platform.sources.json import objects, pairs
 from usage_platform.sources.json.keys import Keys
 from usage_platform.sources.json.shapes import Shape
-from usage_platform.sources.values import sparse
 from usage_platform.sources.values.series import first_of, only
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ are parsed when their day is built.
 
 import polars as pl
 
+from usage_platform.core import sparse
 from usage_platform.sources.json.parsing import Parsed
 from usage_platform.sources.reading import PARSED
-from usage_platform.sources.values import sparse
 from usage_platform.sources.values.series import nulls
 
 LEAST_LINES = 5_000

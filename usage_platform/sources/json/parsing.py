@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from usage_platform.core.sparse import CELLS
 from usage_platform.sources import limits
 from usage_platform.sources.json import objects
 from usage_platform.sources.json.cells import Cut
 from usage_platform.sources.json.keys import Keys
 from usage_platform.sources.json.shapes import Shape
 from usage_platform.sources.values.series import nulls, only
-from usage_platform.sources.values.sparse import CELLS
 
 # Fewer lines are read sooner one by one.
 MANY_LINES = 500

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from usage_platform.sources.values.series import nulls
-
 CELLS = pl.Schema({"row": pl.UInt32(), "key": pl.String(), "value": pl.String()})
 
 
@@ -23,7 +21,7 @@ def cells_of(columns: Mapping[str, pl.Series]) -> pl.DataFrame:
 
 def as_column(cells: pl.DataFrame, height: int) -> pl.Series:
     """The values of cells of one key, which are in order and in different rows."""
-    return nulls(height).scatter(cells["row"], cells["value"])
+    return pl.Series(dtype=pl.String).clear(height).scatter(cells["row"], cells["value"])
 
 
 def as_lists(cells: pl.DataFrame, height: int) -> pl.Series:
