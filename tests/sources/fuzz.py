@@ -49,7 +49,7 @@ def json_lines(content):
 def log_lines(content):
     """The parts of a line that fits the combined layout stand in it side by side."""
     lines = pl.Series(_lines(content))
-    parts, fits = combined.parse(lines, lambda _: True)
+    parts, fits = combined.parse(lines)
     for line, part in zip(lines.filter(fits), parts.filter(fits).to_dicts(), strict=True):
         tail = '[{time}] "{request}" {status} {bytes}'.format(**part)
         assert tail + ("" if part["agent"] is None else ' "{referrer}" "{agent}"'.format(**part)) in line

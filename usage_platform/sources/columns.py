@@ -1,5 +1,6 @@
 """Rows of any shape as flat, named columns, found whatever their spelling."""
 
+import copy
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,7 +21,8 @@ from usage_platform.sources.json.parsing import Parsed, parse
 from usage_platform.sources.logs import combined
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, PARSED, RESERVED, ROW, SEPARATOR
-from usage_platform.sources.values.series import DataType, as_text, first_of, nulls, only, plain
+from usage_platform.sources.values.distinct import distinct_rows
+from usage_platform.sources.values.series import DataType, as_text, first_of, has_padding, nulls, only, plain
 
 # Lists of {key, value}, of which each key becomes a column.
 _PAIRS: dict[str, Kind] = {
@@ -102,6 +104,7 @@ class Columns:
         self._ids = ids
         self._records = _RECORDS | set(map(key, records))
         self._computed: dict[object, tuple[Any, set[str]]] = {}
+        self._distinct: dict[tuple[str, ...], tuple[Columns, pl.Series]] = {}
         self._is_delimited = SEPARATOR in rows
         self._leaves: dict[str, pl.Series] = {}
         self._texts: dict[str, pl.Series] = {}
@@ -145,6 +148,18 @@ class Columns:
         result: _Result = self._computed[compute][0]
         self._taken |= self._computed[compute][1]
         return result
+
+    def distinct(self, names: tuple[str, ...]) -> tuple["Columns", pl.Series]:
+        """The named columns as text, with each combination of values once, and each row's place in them."""
+        leaves = self._take(names)
+        if names not in self._distinct:
+            firsts, places = distinct_rows([self._text_of(leaf) for leaf in leaves], self.height)
+            few = copy.copy(self)
+            few.height, few._computed, few._distinct = firsts.len(), {}, {}
+            few._texts = {leaf: self._text_of(leaf).gather(firsts) for leaf in leaves}
+            few._leaves = {**few._texts}
+            self._distinct[names] = few, places
+        return self._distinct[names]
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -194,7 +209,7 @@ class Columns:
         if values.null_count() == self.height:
             return values
         # Cells that stay as they are go on sharing their text with equal ones.
-        if (values.str.strip_chars().str.len_bytes() != values.str.len_bytes()).any():
+        if has_padding(values):
             # After `, ` the parser takes quotes for part of the value.
             values = values.str.replace(r'^ +"(.*)" *$', "${1}").str.strip_chars()
         is_short = values.str.len_bytes() <= max(map(len, _NULL_CELLS))
@@ -211,7 +226,7 @@ class Columns:
         self.faults = parsed.faults if self.faults is None else first_of(self.faults, parsed.faults)
 
     def _add_log(self, rows: pl.DataFrame, log_format: str | None) -> None:
-        parts, faults = log_lines.parse(rows, self._is_wanted, log_format)
+        parts, faults = log_lines.parse(rows, log_format)
         self.names.update(combined.NAMES if "time" in parts and log_format is None else ())
         self._add_all(
             only(part, part != "-") if key(part.name) not in log_lines.AGENTS else part for part in parts

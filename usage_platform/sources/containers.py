@@ -96,10 +96,10 @@ def _open_plain(
     if not is_table and not snowplow.is_enriched_tsv(start) and (is_log or log_lines.is_log(first_lines)):
         return Container(partial(log_lines.read, file))
 
-    from usage_platform.sources.csv import delimited, spaced
+    from usage_platform.sources.csv import bare, delimited, spaced
 
     if snowplow.is_enriched_tsv(start):
-        return Container(partial(delimited.read_bare, file, snowplow.TSV_COLUMNS), snowplow.TSV_COLUMNS)
+        return Container(partial(bare.read, file, snowplow.TSV_COLUMNS), snowplow.TSV_COLUMNS)
     file = spaced.as_tab_separated(file, scratch, is_header)
     layout = delimited.find_layout(file, scratch, is_header)
     file = delimited.with_plain_backslashes(file, layout, scratch)

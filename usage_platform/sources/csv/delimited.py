@@ -15,6 +15,7 @@ import pyarrow.csv
 from usage_platform.sources import limits, text
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import FAULT, MALFORMED, RESERVED, ROW, SEPARATOR, UNNAMED
+from usage_platform.sources.values.series import has_padding, plain
 
 _SAMPLE_LINES = 100
 _TITLE_LINES = 30
@@ -126,7 +127,8 @@ def read(file: Path, layout: Layout) -> Iterator[pl.DataFrame]:
                 skipped[number] = malformed.pop(number)
                 end += 1
         numbers = pl.int_range(next_row, end, dtype=pl.Int64, eager=True)
-        rows = rows.with_columns(numbers.filter(~numbers.is_in(list(skipped))).alias(ROW))
+        numbers = numbers.filter(~numbers.is_in(list(skipped))) if skipped else numbers
+        rows = rows.hstack([numbers.alias(ROW)])
         next_row = end
         if not quotes_checked and (
             _has_line_break(batch) or any("\n" in line for line, _ in skipped.values())
@@ -134,28 +136,8 @@ def read(file: Path, layout: Layout) -> Iterator[pl.DataFrame]:
             _check_quotes(file, layout)
             quotes_checked = True
         yield _without_blanks(rows, layout).with_columns(pl.lit(layout.separator).alias(SEPARATOR))
-        yield _malformed_rows(skipped, layout)
-    yield _malformed_rows(malformed, layout)
-
-
-def read_bare(file: Path, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """As `read`, for tab-separated lines without a header or quotes, whose many columns are mostly empty.
-
-    Polars cuts those quicker than Arrow. A column is left out until some line has filled it.
-    """
-    _check_utf8(file)
-    layout, schema = Layout("\t", "", None, names), dict.fromkeys(names, pl.String)
-    empty = set(names)
-    for batch in text.lines(file, MALFORMED):
-        # Polars would fill up a short row.
-        batch = batch.with_columns(width=pl.col(MALFORMED).str.count_matches("\t", literal=True) + 1)
-        is_whole = batch["width"] == len(names)
-        whole, content = batch.filter(is_whole), io.BytesIO()
-        whole[MALFORMED].to_frame("\t".join(names)).write_csv(content, quote_style="never")
-        rows = pl.read_csv(content.getvalue(), separator="\t", quote_char=None, schema=schema)
-        empty = {name for name in empty if not rows[name].count()}
-        yield rows.drop(empty).hstack([whole[ROW]]).with_columns(pl.lit("\t").alias(SEPARATOR))
-        yield _malformed_rows({n: (line, width) for n, line, width in batch.filter(~is_whole).rows()}, layout)
+        yield malformed_rows(skipped, layout)
+    yield malformed_rows(malformed, layout)
 
 
 def _arrow_batches(
@@ -169,7 +151,8 @@ def _arrow_batches(
         offset = sum(map(len, islice(stream, layout.skipped_lines)))
     if offset == file.stat().st_size:
         return
-    _check_utf8(file)
+    for _ in utf8_blocks(file):
+        pass
     with pa.OSFile(str(file)) as stream:
         stream.seek(offset)
         try:
@@ -198,9 +181,11 @@ def _arrow_batches(
             raise limits.line_too_long("a row") from None
 
 
-def _check_utf8(file: Path) -> None:
+def utf8_blocks(file: Path) -> Iterator[bytes]:
+    """Runs of whole lines. Refuses a line that is too long, or is not UTF-8."""
     with file.open("rb") as stream:
-        while block := stream.read(limits.MB) + stream.readline(limits.LINE_BYTES + 1):
+        # So only the last line of a block can be too long.
+        while block := stream.read(limits.LINE_BYTES) + stream.readline(limits.LINE_BYTES + 1):
             if len(block) - block.rfind(b"\n", 0, -1) > limits.LINE_BYTES:
                 raise limits.line_too_long(f"line {_line_at(file, stream.tell() - 1):,}")
             try:
@@ -212,6 +197,7 @@ def _check_utf8(file: Path) -> None:
                     f"line {line:,} is not UTF-8 text. Save the file as UTF-8, or set source.encoding "
                     "(Excel on Windows writes cp1252)."
                 ) from None
+            yield block
 
 
 def _line_at(file: Path, offset: int) -> int:
@@ -266,14 +252,15 @@ def _are_whole_rows(cells: list[str], layout: Layout) -> bool:
 def _without_blanks(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Drops rows of empty cells, and empty columns without a name."""
     for name in layout.names:
-        if rows[name].null_count() == 0 and not rows[name].alias("").str.contains(r"^\s*$").any():
+        if rows[name].null_count() == 0 and not has_padding(plain(rows[name])):
             break
     else:
         rows = rows.filter(pl.any_horizontal(pl.nth(range(len(layout.names))).str.contains(r"\S")))
     return rows.drop(c.name for c in rows if c.name.startswith(UNNAMED) and c.null_count() == rows.height)
 
 
-def _malformed_rows(found: dict[int, tuple[str, int]], layout: Layout) -> pl.DataFrame:
+def malformed_rows(found: dict[int, tuple[str, int]], layout: Layout) -> pl.DataFrame:
+    """The rows for lines of another width, from each one's number, text and width."""
     rows = [
         (number, line, f"malformed row: it has {width} columns, not {len(layout.names)}")
         for number, (line, width) in found.items()

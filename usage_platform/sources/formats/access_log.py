@@ -5,7 +5,7 @@ from hashlib import blake2b
 import polars as pl
 
 from usage_platform.sources.columns import Columns
-from usage_platform.sources.formats.format import Format, Rule, conditional
+from usage_platform.sources.formats.format import Compute, Format, Rule, conditional, per_distinct
 from usage_platform.sources.logs import addresses, w3c
 from usage_platform.sources.reading import Reading
 from usage_platform.sources.values import agents
@@ -39,7 +39,8 @@ _BYTES = ("bytes", "body_bytes_sent", "bytes_sent", "sc-bytes", "size", "Downstr
 
 _ADDRESS = (*_PEER, *_PEER_TOO, *_FORWARDED)
 _REQUEST = ("request", *_METHOD, *_TARGET, *_PATH, *_QUERY)
-_PAGE = (*_REQUEST, *_STATUS, *_TYPE)
+_VISITOR = (*_ADDRESS, *_AGENT)
+_PAGE = (*_REQUEST, *_STATUS, *_TYPE, *_HOST)
 _ASSET = (
     r"(?i)^[^?#]*\.(css|m?js|map|wasm|json|xml|txt|webmanifest|png|jpe?g|gif|svg|ico|webp|avif|bmp|tiff?|xbm"
     r"|woff2?|ttf|otf|eot|mp[34]|m4[as]|webm|og[gv]|wav|mov|m3u8|ts|swf|rss|atom)([?#;]|$)"
@@ -62,6 +63,14 @@ def _field(columns: Columns, *names: str) -> pl.Series:
 
 def _named(*names: str) -> Rule:
     return Rule(names, lambda columns, *_: _field(columns, *names))
+
+
+def _of_visitor(compute: Compute) -> Rule:
+    return Rule(_VISITOR, per_distinct(_VISITOR, compute))
+
+
+def _of_page(compute: Compute) -> Rule:
+    return Rule(_PAGE, per_distinct(_PAGE, compute))
 
 
 def _time(columns: Columns, *_: object) -> pl.Series:
@@ -88,11 +97,14 @@ def _agent(columns: Columns) -> pl.Series:
 def _client(columns: Columns, _: Reading, secret: bytes) -> pl.Series:
     """Keyed, so that nobody can find an address again by trying them all."""
     visitors = columns.once(_address) + " " + columns.once(_agent).fill_null("")
-    distinct, key = visitors.drop_nulls().unique(), blake2b(secret).digest()
-    hashes = [blake2b(visitor.encode(), key=key, digest_size=16).hexdigest() for visitor in distinct]
-    return visitors.replace_strict(
-        distinct, pl.Series(hashes, dtype=pl.String), default=None, return_dtype=pl.String
-    )
+    keyed = blake2b(key=blake2b(secret).digest(), digest_size=16)
+
+    def hashed(visitor: bytes) -> str:
+        digest = keyed.copy()
+        digest.update(visitor)
+        return digest.hexdigest()
+
+    return pl.Series([each and hashed(each) for each in visitors.cast(pl.Binary).to_list()], dtype=pl.String)
 
 
 def _is_script(columns: Columns, *_: object) -> pl.Series:
@@ -135,8 +147,11 @@ def _url(columns: Columns, *_: object) -> pl.Series:
     return only(origin.fill_null("") + path, columns.once(_event) == "pageview")
 
 
-def _referrer(columns: Columns, *_: object) -> pl.Series:
-    return only(_field(columns, *_REFERRER), columns.once(_event) != "asset")
+_EVENT = _of_page(lambda columns, *_: columns.once(_event))
+
+
+def _referrer(columns: Columns, reading: Reading, secret: bytes) -> pl.Series:
+    return only(_field(columns, *_REFERRER), _EVENT.compute(columns, reading, secret) != "asset")
 
 
 def _user(columns: Columns, *_: object) -> pl.Series:
@@ -147,18 +162,18 @@ def _user(columns: Columns, *_: object) -> pl.Series:
 FORMAT = Format(
     rules={
         "tstamp": Rule((*_TIME, "date", *_TIME_PARTS), _time),
-        "client_id": conditional(_ADDRESS, _AGENT, _client),
-        "event": Rule(_PAGE, lambda columns, *_: columns.once(_event)),
-        "page.url.raw": Rule((*_HOST, *_PAGE), _url),
+        "client_id": conditional(_ADDRESS, _AGENT, per_distinct(_VISITOR, _client)),
+        "event": _EVENT,
+        "page.url.raw": _of_page(_url),
         "page.referrer.raw": Rule((*_REFERRER, *_PAGE), _referrer),
-        "user_agent.raw": Rule(_AGENT, lambda columns, *_: columns.once(_agent)),
-        "user_agent.is_crawler": Rule(_AGENT, _is_script),
-        "ip_address.raw": Rule(_ADDRESS, lambda columns, *_: columns.once(_address)),
+        "user_agent.raw": _of_visitor(lambda columns, *_: columns.once(_agent)),
+        "user_agent.is_crawler": _of_visitor(_is_script),
+        "ip_address.raw": _of_visitor(lambda columns, *_: columns.once(_address)),
         "country": _named("c-country", *_header("CF-IPCountry"), "geoip_country_code"),
-        "is_passive": Rule(_PAGE, lambda columns, *_: columns.once(_event) != "pageview"),
+        "is_passive": _of_page(lambda columns, *_: columns.once(_event) != "pageview"),
         "ids.user_id": conditional(_USER, _STATUS, _user),
-        "properties.method": Rule(_REQUEST, lambda columns, *_: columns.once(_request)[0]),
-        "properties.path": Rule(_REQUEST, lambda columns, *_: columns.once(_request)[1]),
+        "properties.method": _of_page(lambda columns, *_: columns.once(_request)[0]),
+        "properties.path": _of_page(lambda columns, *_: columns.once(_request)[1]),
         "properties.status": _named(*_STATUS),
         "properties.bytes": _named(*_BYTES),
     },

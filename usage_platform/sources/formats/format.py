@@ -49,6 +49,16 @@ def conditional(names: tuple[str, ...], conditions: tuple[str, ...], compute: Co
     return Rule((*names, *conditions), compute, conditions=tuple(set(conditions) - set(names)))
 
 
+def per_distinct(names: tuple[str, ...], compute: Compute) -> Compute:
+    """The same computation, done once for each combination of values in `names`. It may read no others."""
+
+    def for_every_row(columns: Columns, reading: Reading, secret: bytes) -> pl.Series:
+        few, places = columns.distinct(names)
+        return compute(few, reading, secret).gather(places)
+
+    return for_every_row
+
+
 def spelled(spellings: Mapping[str, str | None], *names: str) -> Rule:
     """As `column`, with some of the maker's values in our spelling."""
     return Rule(names, lambda columns, *_: columns.text(*names).replace(dict(spellings)))

@@ -56,7 +56,8 @@ def _lists(columns: Columns) -> list[pl.Series]:
     """The TSV's two lists of entities, where they hold one that is read. Most hold only others."""
     schemas = "|".join(schema.partition("/")[2] for schema in _SCHEMAS)
     pattern = f"/(?:{schemas}|{'|'.join(accounts.KINDS)})/"
-    return [only(each, each.str.contains(pattern)) for each in map(columns.text, _CONTEXTS)]
+    lists = (only(each, each.str.contains(pattern)) for each in map(columns.text, _CONTEXTS) if each.count())
+    return [each for each in lists if each.count()]
 
 
 def _in_contexts(columns: Columns, schema: str) -> pl.Series:
@@ -64,7 +65,8 @@ def _in_contexts(columns: Columns, schema: str) -> pl.Series:
     name = rf'"schema"\s*:\s*"iglu:{schema}/[^"]*"'
     data = r'"data"\s*:\s*\{[^{}]*\}'
     lists = (only(each, each.str.contains(f"iglu:{schema}/")) for each in columns.once(_lists))
-    return first_of(*(each.str.extract(rf"{name}\s*,\s*{data}|{data}\s*,\s*{name}", 0) for each in lists))
+    found = [each.str.extract(rf"{name}\s*,\s*{data}|{data}\s*,\s*{name}", 0) for each in lists]
+    return first_of(*found or [nulls(columns.height)])
 
 
 def _entity(schema: str, field: str) -> Rule:

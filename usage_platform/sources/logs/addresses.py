@@ -19,11 +19,14 @@ def visitor(peer: pl.Series, forwarded: pl.Series) -> pl.Series:
     """The first public address among those `forwarded` and the `peer`. In an intranet, the first of all."""
     forwarded = only(forwarded, forwarded.str.contains(f"^{HOPS}$"))
     chains = first_of(forwarded + "," + peer, forwarded, peer)
-    distinct = chains.drop_nulls().unique()
+    # A lone IPv4 address leaves nothing to choose or to cut off.
+    distinct = chains.filter(~chains.str.contains("^[0-9.]+$")).unique()
+    if distinct.is_empty():
+        return chains
     hops = distinct.str.split(",").list.eval(_bare(pl.element()).filter(_bare(pl.element()) != "unknown"))
     public = hops.list.eval(pl.element().filter(~pl.element().str.contains(_INTERNAL)))
     found = first_of(public.list.first(), hops.list.first())
-    return chains.replace_strict(distinct, found, default=None, return_dtype=pl.String)
+    return chains.replace_strict(distinct, found, default=chains, return_dtype=pl.String)
 
 
 def is_public(hops: pl.Series) -> pl.Series:

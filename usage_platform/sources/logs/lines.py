@@ -1,7 +1,7 @@
 """Cuts a log's lines into columns, each under the layout that it has. A line is archived as it stands."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
@@ -21,9 +21,7 @@ def is_log(first_lines: list[str]) -> bool:
     """Whether a file that starts so is a log, in a known layout or not. A table of requests has a header."""
     if any(line.lower().startswith("#fields:") for line in first_lines):
         return True
-    _, faults = parse(
-        pl.DataFrame({LOG_LINE: first_lines}, {LOG_LINE: pl.String}), lambda name: name == "time"
-    )
+    _, faults = parse(pl.DataFrame({LOG_LINE: first_lines}, {LOG_LINE: pl.String}))
     return faults.null_count() > 0 or any(re.search(_REQUEST, line) for line in first_lines[:1])
 
 
@@ -40,9 +38,7 @@ def reopened(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(lines.alias(LOG_LINE), pl.when(~is_line).then(pl.col(MALFORMED, FAULT)))
 
 
-def parse(
-    rows: pl.DataFrame, is_wanted: Callable[[str], bool], log_format: str | None = None
-) -> tuple[pl.DataFrame, pl.Series]:
+def parse(rows: pl.DataFrame, log_format: str | None = None) -> tuple[pl.DataFrame, pl.Series]:
     """The parts of each row's line, and what is wrong with it."""
     lines = rows[LOG_LINE].alias("")
     parts: dict[str, pl.Series] = {}
@@ -62,9 +58,9 @@ def parse(
     for fields in rows[LOG_FIELDS].drop_nulls().unique().sort() if LOG_FIELDS in rows else ():
         lines = add(*w3c.parse(only(lines, rows[LOG_FIELDS] == fields), fields))
     if lines.count():
-        found, fits = combined.parse(lines, is_wanted)
+        found, fits = combined.parse(lines)
         # A line that earlier readers accepted stays in its day, and so it keeps its time.
-        add(found.select("time"), lines.str.contains('] "', literal=True))
+        add(found.select("time"), found["time"].is_not_null())
         lines = add(found, fits)
     if lines.count():
         lines = add(*load_balancer.parse(lines))

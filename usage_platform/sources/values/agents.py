@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from usage_platform.sources.values.distinct import distinct_values
+
 if TYPE_CHECKING:
     from ua_parser import Resolver
 
@@ -62,9 +64,8 @@ def are_scripts(agents: pl.Series) -> pl.Series:
 
 def describe(agents: pl.Series, fields: list[str]) -> list[pl.Series]:
     """Those `FIELDS` of each agent, null where it does not say. Each distinct agent is parsed once."""
-    categories = pl.Categories.random()
-    codes = agents.cast(pl.Categorical(categories))
-    distinct = categories.to_series().to_list()
+    texts, places = distinct_values(agents)
+    distinct = texts.to_list()
     known = {agent: _known[agent] for agent in distinct if agent in _known}
     if new := [agent for agent in distinct if agent not in known]:
         known.update(zip(new, _parse([agent[:_LONGEST] for agent in new]), strict=True))
@@ -72,7 +73,6 @@ def describe(agents: pl.Series, fields: list[str]) -> list[pl.Series]:
             _known.clear()
         _known.update((agent, known[agent]) for agent in new if len(agent) <= _LONGEST)
     described = pl.DataFrame([known[agent] for agent in distinct], FIELDS, orient="row")
-    places = codes.to_physical()
     return [described[name].gather(places) for name in fields]
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from polars.datatypes import DataTypeClass
 
 from usage_platform.core.hit import is_placeholder
+from usage_platform.sources.values.distinct import distinct_values
 
 DataType = pl.DataType | DataTypeClass
 
@@ -52,12 +53,18 @@ def matches(values: pl.Series, pattern: str) -> pl.Series:
 
 def first_in_list(values: pl.Series) -> pl.Series:
     """Text as it is, and of a JSON list its first item."""
-    is_list = values.str.starts_with('["') | values.str.contains(r"^\[[0-9]*\]$")
-    return (
-        only(values, is_list).str.json_path_match("$[0]").zip_with(is_list, values)
-        if is_list.any()
-        else values
-    )
+    if not values.str.starts_with("[").any():
+        return values
+    is_list = values.str.contains(r'^\[(?:"|[0-9]*\]$)')
+    return only(values, is_list).str.json_path_match("$[0]").zip_with(is_list, values)
+
+
+def has_padding(values: pl.Series) -> bool:
+    """Whether any text starts or ends with white space."""
+    # Looking at two bytes rules out nearly every text.
+    last = values.cast(pl.Binary).bin.get(-1, null_on_oob=True)
+    suspects = values.filter((values < "!") | (values >= "\x7f") | (last < ord("!")) | (last >= 0x7F))
+    return bool((suspects.str.strip_chars() != suspects).any())
 
 
 def without_placeholders(values: pl.Series) -> pl.Series:
@@ -123,7 +130,9 @@ def as_truths(values: pl.Series) -> pl.Series:
     """Null where a value is no word or number for true or false."""
     if values.dtype == pl.Boolean:
         return values
-    return as_text(values).str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+    words, places = distinct_values(as_text(values))
+    truths = words.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+    return truths.gather(places)
 
 
 def as_json(rows: pl.DataFrame) -> pl.Series:

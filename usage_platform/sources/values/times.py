@@ -2,12 +2,13 @@
 
 import re
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 
 import polars as pl
 
 from usage_platform.core.hit import TIMESTAMP
+from usage_platform.sources.values.distinct import per_value
 from usage_platform.sources.values.series import as_text, first_of, nulls, only
 
 _EARLIEST = int(datetime(1, 1, 1, tzinfo=UTC).timestamp())
@@ -17,6 +18,7 @@ _MONTH = f"({'|'.join(_MONTHS)})[a-z]*"
 
 _CLOCK = "[0-9]{2}:[0-9]{2}:[0-5][0-9]"
 _OFFSET = "[+-](0[0-9]|1[0-4]):?[0-5][0-9]"
+_ISO = rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T]{_CLOCK}(\.[0-9]{{1,6}})?(?P<offset>Z|[+]00|{_OFFSET})?"
 _FRACTIONS = {"": "", r"\.[0-9]{3}": ".%3f", r"\.[0-9]{6}": ".%6f", r"\.[0-9]{1,9}": "%.f"}
 _ZONES = {zone.replace("+", "[+]"): zone for zone in ("", "Z", " UTC", "+00", "+0000", "+00:00")} | {
     _OFFSET: "%z"
@@ -57,6 +59,31 @@ def read_times(values: pl.Series, zone: str, day_zone: str, date_order: str | No
     values = as_text(values)
     if dtype.is_float():
         values = values.cast(pl.Decimal(38, 6), strict=False).cast(pl.String)  # without an exponent
+    if (like_iso := _from_like_iso(values, zone)) is not None:
+        return like_iso
+    read = partial(_from_texts, zone=zone, day_zone=day_zone, date_order=date_order)
+    # Times without a fraction repeat.
+    return read(values) if "." in str(values.first(ignore_nulls=True)) else per_value(read, values)
+
+
+def _from_like_iso(values: pl.Series, zone: str) -> pl.Series | None:
+    """The quick way, for sound times of ISO 8601 that all have their seconds and one offset, or none."""
+    import pyarrow as pa
+
+    if not (first := re.fullmatch(_ISO, str(values.first(ignore_nulls=True)))):
+        return None
+    offset = first["offset"] or ""
+    has_seconds = values.str.len_bytes() >= len("2026-01-31 14:05:00") + len(offset)
+    if not (has_seconds.all() and values.str.ends_with(offset).all()):
+        return None
+    try:
+        times = values.to_arrow().cast(pa.timestamp("us", "UTC" if offset else None))
+    except pa.ArrowInvalid:
+        return None
+    return _from_typed(pl.Series(times), zone)
+
+
+def _from_texts(values: pl.Series, zone: str, day_zone: str, date_order: str | None) -> pl.Series:
     times, left = nulls(values.len(), TIMESTAMP), values.is_not_null().arg_true()
     values = values.drop_nulls()
     # Nearly every file has a few machine-written layouts, which are much quicker than the general rule.
@@ -65,8 +92,7 @@ def read_times(values: pl.Series, zone: str, day_zone: str, date_order: str | No
             break
         pattern, form, has_zone = layout
         fits = values.str.contains(pattern)
-        # Times without a fraction repeat.
-        read = values.filter(fits).str.to_datetime(form, time_unit="us", strict=False, cache="f" not in form)
+        read = values.filter(fits).str.to_datetime(form, time_unit="us", strict=False, cache=False)
         read = _from_typed(read, "UTC" if has_zone else zone)
         if read.len() == times.len():
             return read
