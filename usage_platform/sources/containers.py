@@ -20,6 +20,8 @@ from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, RESER
 from usage_platform.sources.values.series import DataType
 
 _BATCH_ROWS = 250_000
+_START_BYTES = 1 << 18
+_PARQUET = b"PAR1"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ def open_file(
     """With `is_log`, text that is neither JSON nor a table with a header is lines of a log."""
     open_plain = partial(_open_plain, encoding=encoding, is_header=is_header, is_log=is_log)
     if not zips.is_zip(file):
+        start = text.unpacked_head(file, _START_BYTES)
+        is_plain = text.is_plain(start, encoding) and not start.startswith(_PARQUET)
+        # Lines of JSON are read in one pass, and so are unpacked on the way.
+        if is_plain and ndjson.is_lines(start.removeprefix(text.BOM)):
+            return Container(partial(ndjson.read, file))
         return open_plain(file, scratch)
     members = zips.members(file)
     if len(members) == 1:
@@ -79,15 +86,15 @@ def _open_plain(
     file: Path, scratch: Path, *, encoding: str, is_header: Callable[[Sequence[str]], bool], is_log: bool
 ) -> Container:
     file = text.decompressed(file, scratch)
-    if text.head(file, 4) == b"PAR1":
+    if text.head(file, 4) == _PARQUET:
         rows = scan_parquet(file)
         names = leaf_names(rows.collect_schema())
         own = {name: f"{name}_" for name in rows.collect_schema() if name in RESERVED}
         return Container(partial(parquet_batches, rows.rename(own)), names, None if own else file)
 
     file = text.as_utf8(file, encoding, scratch)
-    start = text.head(file, 1 << 18).removeprefix(text.BOM)
-    if not start.strip() and file.stat().st_size < 1 << 18:
+    start = text.head(file, _START_BYTES).removeprefix(text.BOM)
+    if not start.strip() and file.stat().st_size < _START_BYTES:
         return Container(lambda: iter(()))
     if ndjson.is_json(start):
         return Container(partial(ndjson.read, file))

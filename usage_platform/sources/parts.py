@@ -7,17 +7,21 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from usage_platform.core.hit import TIMESTAMP
 from usage_platform.sources import limits
 from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.limits import MB, Refusal
 from usage_platform.sources.reading import PARSED, ROW, UNDATED
 
 BUFFER_BYTES = 384 * MB
+PINNED_BYTES = 96 * MB
 OPEN_FILES = 64
 GROUP_BYTES = 32 * MB
 # Many small row groups are slow to read, and their footer grows in memory.
 GROUP_ROWS = 5_000
 _DAY = "\0day"
+_PLAIN_TYPES = (pl.String, pl.Int64, pl.UInt64, pl.Float64, pl.Boolean, TIMESTAMP)
+_SAMPLE_ROWS = 2_000
 
 
 def bytes_of(rows: pl.DataFrame) -> int:
@@ -31,11 +35,27 @@ def _as_arrow(rows: pl.DataFrame) -> pa.Table:
     return pa.table({each.name: each.to_arrow(compat_level=levels[each.dtype.is_nested()]) for each in rows})
 
 
+def _copy(values: pl.Series) -> pl.Series:
+    is_text = values.dtype == pl.String or values.name == PARSED
+    return (
+        pl.Series(values.name, values.to_arrow(compat_level=pl.CompatLevel.oldest())) if is_text else values
+    )
+
+
+def _repeating(rows: pl.DataFrame) -> list[str]:
+    """The Parquet columns that are worth a dictionary. One of unique values takes time and saves nothing."""
+    sample = rows.drop(PARSED, strict=False).head(_SAMPLE_ROWS)
+    found = [each.name for each in sample if each.drop_nulls().n_unique() <= 0.9 * each.count()]
+    return [*found, f"{PARSED}.list.element.key", f"{PARSED}.list.element.value"]
+
+
 class Parts:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._parts: dict[str, _Part] = {}
         self._held_bytes = 0
+        # Of the batches whose text the held rows may still point into.
+        self._pinned_bytes = 0
 
     @property
     def rows(self) -> dict[str, int]:
@@ -60,6 +80,11 @@ class Parts:
             if part.held_bytes > GROUP_BYTES:
                 part.append_held(self._may_open())
             self._held_bytes += part.held_bytes
+        self._pinned_bytes += bytes_of(rows)
+        if self._pinned_bytes > PINNED_BYTES:
+            for part in self._parts.values():
+                part.copy_held()
+            self._pinned_bytes = 0
         if self._held_bytes > BUFFER_BYTES:
             self._make_room()
 
@@ -98,6 +123,7 @@ class _Part:
         self.rows = 0
         self.held: list[pl.DataFrame] = []
         self.held_bytes = 0
+        self._copied = 0  # of the held frames
         self.spilled: list[Path] = []
         self._head = stem.with_suffix(".head")
         self._head_schema = pl.Schema()
@@ -119,23 +145,32 @@ class _Part:
         self.rows += rows.height
         self.held_bytes += bytes_of(rows)
 
+    def copy_held(self) -> None:
+        """Gives the held rows text of their own. Until then, a few rows keep all of their batch in memory."""
+        if shared := self.held[self._copied :]:
+            rows = pl.concat(shared, how="diagonal_relaxed")
+            self.held[self._copied :] = [pl.DataFrame([_copy(each) for each in rows])]
+            self._copied += 1
+
     def append_held(self, may_open: bool) -> bool:
         """Moves the held rows to the head, and returns whether it could."""
-        self.held = [pl.concat(self.held, how="diagonal_relaxed")]
-        schema = self.held[0].schema
+        schema = pl.concat(self.held, how="diagonal_relaxed").schema
         # Arrow lacks some of polars' types.
-        is_text = all(dtype in (pl.String, pl.Int64) or name == PARSED for name, dtype in schema.items())
-        is_new = may_open and is_text and not self._head_groups and not self.spilled
+        is_plain = all(dtype in _PLAIN_TYPES or name == PARSED for name, dtype in schema.items())
+        is_new = may_open and is_plain and not self._head_groups and not self.spilled
         # The first and the last group of a day may be short.
         is_dense = self.rows >= GROUP_ROWS * (self._head_groups - 1)
         if not (is_new or (self.is_open and is_dense and schema == self._head_schema)):
             return False
-        table = _as_arrow(self._take())
+        rows = self._take()
+        table = _as_arrow(rows)
         self._writer = self._writer or pq.ParquetWriter(
             self._head,
             table.schema,
             compression="zstd",
             compression_level=1,
+            use_dictionary=_repeating(rows),
+            write_batch_size=8192,
             write_statistics=False,
             store_schema=False,
         )
@@ -170,5 +205,5 @@ class _Part:
 
     def _take(self) -> pl.DataFrame:
         rows = pl.concat(self.held, how="diagonal_relaxed")
-        self.held, self.held_bytes = [], 0
+        self.held, self.held_bytes, self._copied = [], 0, 0
         return rows.sort(ROW) if self._head.stem == UNDATED else rows

@@ -1,12 +1,15 @@
 """From a file's bytes to UTF-8 lines, within the limits."""
 
+import io
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from usage_platform.sources import limits
 from usage_platform.sources.limits import MB, Refusal
@@ -14,6 +17,7 @@ from usage_platform.sources.reading import ROW
 
 BOM = b"\xef\xbb\xbf"
 BLOCK_BYTES = 8 * MB
+_LF, _CR = b"\n\r"
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {
     b"BZh%d1AY" % level: "bz2" for level in range(1, 10)
@@ -33,38 +37,55 @@ def head(file: Path, size: int) -> bytes:
         return stream.read(size)
 
 
+def unpacked_head(file: Path, size: int) -> bytes:
+    """The start of a file's content, whether or not it is compressed."""
+    with _unpacking(file) as stream:
+        return stream.read(size)
+
+
 def decompressed(file: Path, scratch: Path) -> Path:
     """The file itself, or its content in `scratch` if it is compressed."""
-    start = head(file, 8)
-    codec = next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
-    if codec is None:
+    if _codec(file) is None:
         return file
-    packed = file.stat().st_size
     plain = scratch / "decompressed"
     with plain.open("wb") as sink:
-        for block in _decompressed_blocks(file, codec):
-            limits.check_expansion(sink.tell() + len(block), packed)
-            sink.write(block)
+        for block in _raw_blocks(file):
+            sink.write(block.data)
     return plain
 
 
-def _decompressed_blocks(file: Path, codec: str) -> Iterator[bytes]:
-    with pa.input_stream(str(file), compression=codec) as stream:
+def _codec(file: Path) -> str | None:
+    start = head(file, 8)
+    return next((codec for magic, codec in _CODECS.items() if start.startswith(magic)), None)
+
+
+@contextmanager
+def _unpacking(file: Path) -> Iterator[io.BufferedReader]:
+    codec = _codec(file)
+    with io.BufferedReader(pa.input_stream(str(file), codec)) if codec else file.open("rb") as stream:
         try:
-            yield from iter(lambda: stream.read(MB), b"")
+            yield stream
         except OSError as error:
+            if codec is None:
+                raise
             raise Refusal(f"its {codec} data is cut off or damaged ({error}). Deliver it again.") from error
+
+
+def is_plain(start: bytes, encoding: str) -> bool:
+    """Whether content that starts so can be cut into lines as it stands."""
+    start = start[: 1 << 16]
+    is_utf8 = encoding == "utf-8" and not start.startswith(tuple(_FOREIGN))
+    return is_utf8 and (b"\n" in start or b"\r" not in start)
 
 
 def as_utf8(file: Path, encoding: str, scratch: Path) -> Path:
     """The file itself, or a copy in `scratch` if it has another encoding or ends lines with a bare CR."""
     start = head(file, 1 << 16)
-    if encoding == "utf-8":
-        for magic, mend in _FOREIGN.items():
-            if start.startswith(magic):
-                raise Refusal(mend)
-        if b"\n" in start or b"\r" not in start:
-            return file
+    if is_plain(start, encoding):
+        return file
+    for magic, mend in _FOREIGN.items():
+        if encoding == "utf-8" and start.startswith(magic):
+            raise Refusal(mend)
     copy = scratch / "utf8"
     try:
         with file.open(encoding=encoding) as stream, copy.open("w", encoding="utf-8", newline="") as sink:
@@ -75,28 +96,57 @@ def as_utf8(file: Path, encoding: str, scratch: Path) -> Path:
 
 
 def lines(file: Path, column: str) -> Iterator[pl.DataFrame]:
-    """Batches of the lines that are not blank, with their numbers. Bytes outside UTF-8 become `\\xe9`."""
+    """Batches of the lines that are not blank, with their numbers. The file may be compressed."""
     number = 1
-    with file.open("rb") as stream:
-        while block := _whole_lines(stream):
-            if not block.isascii():
-                # Files joined with `cat` have a byte order mark at the start of any line.
-                block = block.removeprefix(BOM).replace(b"\n" + BOM, b"\n")
-                block = block.decode(errors="backslashreplace").encode()
-            # After a line break, polars takes no text such as `x^` for the start of compressed data.
-            batch = pl.read_lines(b"\n" + block, name=column, row_index_name=ROW).slice(1)
-            batch = batch.with_columns(pl.col(ROW).cast(pl.Int64) + number - 1)
-            number += batch.height
-            too_long = batch[ROW].filter(batch[column].str.len_bytes() > limits.LINE_BYTES)
-            if too_long.len():
-                raise limits.line_too_long(f"line {too_long[0]:,}")
-            yield batch.filter(batch[column].str.contains(r"[^\s\x1a]"))
+    for block in blocks(file):
+        found = _lines_of(block)
+        numbers = pl.int_range(number, number + found.len(), dtype=pl.Int64, eager=True)
+        number += found.len()
+        if (too_long := numbers.filter(found.str.len_bytes() > limits.LINE_BYTES)).len():
+            raise limits.line_too_long(f"line {too_long[0]:,}")
+        # Files joined with `cat` have a byte order mark at the start of any line.
+        if found.str.starts_with(BOM.decode()).any():
+            found = found.str.strip_prefix(BOM.decode())
+        yield pl.DataFrame({ROW: numbers, column: found}).filter(found.str.contains(r"[^\s\x1a]"))
 
 
-def _whole_lines(stream: BinaryIO) -> bytes:
-    """Finds the end first, since adding the last line's rest would copy the block."""
-    start = stream.tell()
-    stream.seek(start + BLOCK_BYTES)
-    size = BLOCK_BYTES + len(stream.readline(limits.LINE_BYTES + 1))
-    stream.seek(start)
-    return stream.read(size)
+def blocks(file: Path) -> Iterator[pa.Buffer]:
+    """A file's content in blocks that end with a line, unless that is too long.
+
+    Bytes outside UTF-8 become `\\xe9`.
+    """
+    for block in _raw_blocks(file):
+        content = pa.py_buffer(block)
+        try:
+            _between(np.array([0, block.size]), content).validate(full=True)
+        except pa.ArrowInvalid:
+            content = pa.py_buffer(block.tobytes().decode(errors="backslashreplace").encode())
+        yield content
+
+
+def _raw_blocks(file: Path) -> Iterator[NDArray[np.uint8]]:
+    packed, unpacked = file.stat().st_size, 0
+    with _unpacking(file) as stream:
+        while stream.peek(1):
+            # With room for the rest of the last line, so that adding it copies nothing.
+            block = np.empty(BLOCK_BYTES + limits.LINE_BYTES + 1, np.uint8)
+            size = stream.readinto(block[:BLOCK_BYTES].data)
+            rest = stream.readline(limits.LINE_BYTES + 1)
+            block = block[: size + len(rest)]
+            block.data[size:] = rest
+            unpacked += block.size
+            limits.check_expansion(unpacked, packed)
+            yield block if size == BLOCK_BYTES else block.copy()
+
+
+def _lines_of(block: pa.Buffer) -> pl.Series:
+    """Without their line breaks. They point into the block, where polars' reader would copy it twice."""
+    content = np.frombuffer(block, np.uint8)
+    breaks = np.append(np.flatnonzero(content[:-1] == _LF), content.size - (content[-1] == _LF))
+    starts = np.append(0, breaks[:-1] + 1)
+    ends = breaks - ((content[breaks - 1] == _CR) & (breaks > starts))
+    return pl.Series(_between(np.column_stack([starts, ends]).ravel(), block)).gather_every(2)
+
+
+def _between(offsets: NDArray[np.int64], block: pa.Buffer) -> pa.Array:
+    return pa.LargeStringArray.from_buffers(offsets.size - 1, pa.py_buffer(offsets), block)

@@ -136,10 +136,20 @@ def _texts(cells: pl.Series) -> pl.Series:
 
 def _from_json(texts: pl.Series, dtype: object) -> pl.Series:
     """Null where a text is no JSON, or repeats a key of a map."""
+    import duckdb
+
     with _connection().cursor() as cursor:
         cursor.register("texts", texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest()))
-        found = cursor.sql("SELECT TRY(from_json(text, $1)) FROM texts", params=[json.dumps(dtype)])
-        return pl.DataFrame(found.to_arrow_table()).to_series().alias("")
+
+        def select(values: str) -> pl.Series:
+            found = cursor.sql(f"SELECT {values} FROM texts", params=[json.dumps(dtype)])
+            return pl.DataFrame(found.to_arrow_table()).to_series().alias("")
+
+        try:
+            return select("from_json(text, $1)")
+        except duckdb.InvalidInputException:
+            # Not at first, since it copies all values.
+            return select("TRY(from_json(text, $1))")
 
 
 @cache

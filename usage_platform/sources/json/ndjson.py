@@ -20,9 +20,15 @@ def is_json(start: bytes) -> bool:
     return bool(_DOCUMENT.match(start) or _OBJECT_LINE.search(b"\n".join(start.lstrip().split(b"\n", 2)[:2])))
 
 
+def is_lines(start: bytes) -> bool:
+    """Whether it is JSON with an object on each line."""
+    return is_json(start) and not _DOCUMENT.match(start[:1024])
+
+
 def read(file: Path) -> Iterator[pl.DataFrame]:
-    is_document = _DOCUMENT.match(text.head(file, 1024).removeprefix(text.BOM))
-    return _document(file) if is_document else text.lines(file, JSON_LINE)
+    """Only a file that `is_lines` may be compressed."""
+    start = text.unpacked_head(file, 1024).removeprefix(text.BOM)
+    return _document(file) if _DOCUMENT.match(start) else text.lines(file, JSON_LINE)
 
 
 def _document(file: Path) -> Iterator[pl.DataFrame]:
