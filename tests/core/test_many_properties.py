@@ -1,20 +1,137 @@
-"""A day whose hits have many properties is built in shards, and gives the same tables."""
+"""Properties that few hits have are held as pairs, and give the same tables as columns would."""
 
-from tests.support import Project, assert_same_tables, hit
+import random
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from tests.support import DERIVED, Project, assert_same_tables, hit
+from usage_platform.core import rare
+from usage_platform.core.hit import RARE
+from usage_platform.deliveries.intake import take_in
 from usage_platform.pipeline import shards
-from usage_platform.store import pieces
+from usage_platform.pipeline.raw import pieces_of, read_day
+from usage_platform.pipeline.touched import find_scope
+from usage_platform.store import files, pieces
+
+SETTINGS = {
+    "clients": {"dimensions": ["properties.p1", "properties.never"], "usage": {"p": "properties.p2 = 'a'"}},
+    "transforms": [{"type": "filter", "field": "properties.p3", "values": ["b"]}],
+}
 
 
-def test_many_properties_split_a_day_that_would_fit_without_them(tmp_path, monkeypatch):
-    # `often` is rare in one piece of the archive, and common in another.
-    hits = [
-        hit(f"client-{n}", **{f"p{n}": n, "often": n if n in (0, 1, 2, 3, 30) else None}) for n in range(48)
+def some_hits(chance, count):
+    """Most share client and instant with others, so that their properties decide order and duplicates."""
+
+    def properties():
+        names = chance.sample([f"p{n}" for n in range(40)] + ["P1", "P4"], chance.choice([0, 1, 1, 2, 3]))
+        found = {name: chance.choice(["a", "b", "é", ""]) for name in names}
+        return found | ({"p20_common": chance.choice("ab")} if chance.random() < 0.4 else {})
+
+    return [
+        hit(
+            chance.choice(["ann", "bob", "cy", "di", None]),
+            chance.choice([1, 2]),
+            chance.choice(["12:00", "13:00"]),
+            properties=properties(),
+            # It sorts after the properties, and the first one of a session shows in the tables.
+            user_agent__os=chance.choice(["Linux", "iOS"]),
+            hit_id=chance.choice([None, None, "1", "2"]),
+        )
+        for _ in range(count)
     ]
-    whole, wide, plain = (Project(tmp_path / name) for name in ("whole", "wide", "plain"))
-    whole.run(*hits)
-    monkeypatch.setattr(shards, "SHARD_ROWS", 100)
-    monkeypatch.setattr(pieces, "PIECE_ROWS", 100)
-    wide.run(*hits)
-    plain.run(*(hit(f"client-{n}", p=n) for n in range(48)))
-    assert [len(list(each.folder.glob("warehouse/hits/*/*.parquet"))) for each in (wide, plain)] == [3, 1]
-    assert_same_tables(whole, wide)
+
+
+def deliver(project, hits, kind):
+    rows = [{**each, "tstamp": each["tstamp"].isoformat()} for each in hits]
+    file = project.deliver(*hits)
+    if kind == "ndjson":
+        return
+    flat = [row | {f"properties.{k}": v for k, v in row.pop("properties").items()} for row in rows]
+    frame = pl.DataFrame(flat, infer_schema_length=None)
+    frame.write_csv(file) if kind == "csv" else frame.write_parquet(file)
+
+
+def holds_pairs(project):
+    state, plan = project.store.state.read(), project.plan()
+    day = plan.days[0]
+    return RARE in read_day(pieces_of(project.store, state, day, plan.inputs[day]), day, state.key)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_pairs_give_the_tables_that_columns_give(tmp_path, monkeypatch, seed):
+    chance = random.Random(seed)
+    hits = some_hits(chance, 300)
+    # Each file repeats some hits of another, and the small one has too few properties for pairs.
+    batches = [hits[:150], hits[120:290], hits[285:]]
+    kinds = chance.sample(["ndjson", "csv", "parquet"], 3)
+    monkeypatch.setattr(files, "FILE_ROWS", 40)
+
+    def built(name, **settings):
+        project = Project(tmp_path / name, **SETTINGS, **settings)
+        for batch, kind in zip(batches, kinds, strict=True):
+            deliver(project, batch, kind)
+        project.run()
+        return project
+
+    paired = built("paired")
+    with monkeypatch.context() as patch:
+        patch.setattr(pieces, "PIECE_ROWS", 400)
+        sharded = built("sharded", engine={"shards": 2})
+    assert holds_pairs(paired)
+    paired_raw = paired.table("raw_hits")
+    monkeypatch.setattr(rare, "FEW", 10_000)
+    dense = built("dense")
+    assert not holds_pairs(dense)
+
+    assert_same_tables(sharded, dense, {*DERIVED, "hits", "trash"})
+    assert_same_tables(paired, dense, {*DERIVED, "hits", "trash"})
+    assert_frame_equal(paired_raw, dense.table("raw_hits"), check_row_order=False)
+    for name in ("hits", "trash"):
+        schemas = [
+            [pl.read_parquet_schema(file) for day in each.store.tables.files(name).values() for file in day]
+            for each in (paired, dense)
+        ]
+        assert schemas[0] == schemas[1]
+
+
+def test_a_correction_among_rare_properties_equals_a_rebuild(tmp_path):
+    hits = [
+        hit(f"client{n % 100}", 1 + n // 200, properties={f"p{n % 37}": "a", f"q{n % 5}": str(n)})
+        for n in range(400)
+    ]
+    late = [hit("client7", 1, properties={f"late{n}": "x"}) for n in range(20)]
+    corrected, rebuilt = (
+        Project(tmp_path / "corrected", **SETTINGS),
+        Project(tmp_path / "rebuilt", **SETTINGS),
+    )
+    corrected.run(*hits)
+    corrected.deliver(*late)
+    take_in(corrected.store, print)
+    scope = find_scope(corrected.store, corrected.store.state.read(), corrected.plan())
+    assert scope.clients.to_list() == ["client7"]
+    corrected.run()
+    rebuilt.deliver(*hits)
+    rebuilt.run(*late)
+    assert_same_tables(corrected, rebuilt, {*DERIVED, "hits", "trash"})
+
+
+def test_a_hit_has_one_hash_in_pairs_and_in_columns():
+    dense = pl.DataFrame([{"event": "a", f"properties.p{n % 30}": str(n % 2)} for n in range(60)])
+    paired = rare.concat([dense])
+    assert paired.columns == ["event", RARE]
+    hashes = rare.hash_contents(paired, ["event"])
+    assert (hashes.equals(rare.hash_contents(dense, ["event"])), hashes.n_unique()) == (True, 30)
+
+
+@pytest.mark.parametrize(("per_hit", "count"), [(2, 1), (40, 4)])
+def test_only_the_properties_that_hits_have_split_a_day(project, monkeypatch, per_hit, count):
+    monkeypatch.setattr(shards, "SHARD_ROWS", 200)
+    project.run(
+        *(
+            hit(f"client{n}", properties={f"p{(n + k) % 200}": "x" for k in range(per_hit)})
+            for n in range(200)
+        )
+    )
+    assert len(list(project.folder.glob("warehouse/hits/*/*.parquet"))) == count

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from usage_platform.config.source import Source
+from usage_platform.core import rare
 from usage_platform.sources import Split, explain, split_file, to_hits
 
 
@@ -21,7 +22,7 @@ class Taken:
     @property
     def hits(self):
         days = [self.part(name) for name in self.split.rows if name != "undated"]
-        return pl.concat((to_hits(rows, self.split.reading, b"secret") for rows in days), how="diagonal")
+        return rare.spread(rare.concat([to_hits(rows, self.split.reading, b"secret") for rows in days]))
 
     @property
     def filled(self):

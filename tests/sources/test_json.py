@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.sources.fuzz import json_lines
+from usage_platform.core import rare
 from usage_platform.core.errors import InputError
 from usage_platform.sources import explain, hits, to_hits
 from usage_platform.sources.json import parsed_copy, shapes
@@ -24,7 +25,7 @@ def line(value, key="v"):
 
 
 def filled(lines):
-    found = to_hits(pl.DataFrame({"_json": lines}), READING, b"")
+    found = rare.spread(to_hits(pl.DataFrame({"_json": lines}), READING, b""))
     return [{k: v for k, v in hit.items() if v is not None} for hit in found.to_dicts()]
 
 

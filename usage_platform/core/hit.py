@@ -15,6 +15,8 @@ from typing import TypeVar
 
 import polars as pl
 
+from usage_platform.core import sparse
+
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 TIMESTAMP = pl.Datetime("us", "UTC")
@@ -82,6 +84,8 @@ OPEN_GROUPS = ("ids.", "properties.")
 # Set on a row that repeats an earlier one of its file, in a format in which such rows are one hit.
 # `slug` gives no column of a user this name.
 IS_COPY = "properties._is_copy"
+# Only in memory: a list of {key, value}, in place of a column for each of many rare properties. See `rare`.
+RARE = "properties._rare"
 
 # Column of the derived tables -> the hit field that it comes from.
 DIMENSIONS = {
@@ -188,10 +192,18 @@ def slug(name: str) -> str:
 
 
 def with_fields(hits: Frame, names: Iterable[str]) -> Frame:
-    """Adds as nulls those of the fields that no hit carries."""
-    present = set(hits.collect_schema())
+    """With a whole column for each of the fields, even if it is rare. Null if no hit carries it."""
+    names, present = set(names), set(hits.collect_schema())
+    hits = hits.with_columns(
+        pl.lit(None, FIELDS.get(name, pl.String())).alias(name) for name in sorted(names - present)
+    )
+    properties = [name for name in names if name.startswith("properties.")]
+    if not (properties and RARE in present and isinstance(hits, pl.DataFrame)):
+        return hits
+    cells = sparse.from_lists(hits[RARE]).filter(pl.col("key").is_in(properties))
     return hits.with_columns(
-        pl.lit(None, FIELDS.get(name, pl.String())).alias(name) for name in sorted(set(names) - present)
+        sparse.as_column(sparse.either(hits[name], values)).alias(name)
+        for name, values in sparse.by_key(cells, hits.height).items()
     )
 
 

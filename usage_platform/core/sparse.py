@@ -4,24 +4,81 @@ An empty cell of a column takes as much memory as a short text, so many such col
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import polars as pl
 
 CELLS = pl.Schema({"row": pl.UInt32(), "key": pl.String(), "value": pl.String()})
 
 
-def cells_of(columns: Mapping[str, pl.Series]) -> pl.DataFrame:
-    found = [pl.DataFrame(schema=CELLS)]
-    for name, values in columns.items():
-        rows = values.is_not_null().arg_true()
-        names = pl.Series([name]).new_from_index(0, rows.len())
-        found.append(pl.DataFrame({"row": rows, "key": names, "value": values.gather(rows)}))
-    return pl.concat(found)
+@dataclass(frozen=True)
+class Sparse:
+    """A column as its filled rows, which ascend, and their values."""
+
+    rows: pl.Series
+    values: pl.Series
+    height: int
+
+    def count(self) -> int:
+        return self.rows.len()
+
+    def filter(self, is_kept: pl.Series) -> "Sparse":
+        """`is_kept` has an entry for each value."""
+        return Sparse(self.rows.filter(is_kept), self.values.filter(is_kept), self.height)
 
 
-def as_column(cells: pl.DataFrame, height: int) -> pl.Series:
-    """The values of cells of one key, which are in order and in different rows."""
-    return pl.Series(dtype=pl.String).clear(height).scatter(cells["row"], cells["value"])
+Values = pl.Series | Sparse
+
+
+def as_sparse(values: Values) -> Sparse:
+    if isinstance(values, Sparse):
+        return values
+    rows = values.is_not_null().arg_true()
+    return Sparse(rows, values.gather(rows), values.len())
+
+
+def as_column(values: Values) -> pl.Series:
+    if isinstance(values, pl.Series):
+        return values
+    return values.values.clear(1).new_from_index(0, values.height).scatter(values.rows, values.values)
+
+
+def only(values: Values, where: pl.Series) -> Values:
+    """Empty wherever the condition is false or null."""
+    if isinstance(values, pl.Series):
+        return values.zip_with(where, values.clear(1))
+    return values.filter(where.gather(values.rows))
+
+
+def either(first: Values, second: Values) -> Values:
+    """Each row's value in the first, or else in the second."""
+    if isinstance(first, pl.Series) or isinstance(second, pl.Series):
+        column = as_column(first)
+        return column.zip_with(column.is_not_null(), as_column(second))
+    both = pl.concat(pl.DataFrame({"row": each.rows, "value": each.values}) for each in (first, second))
+    cells = both.unique("row", keep="first").sort("row")
+    return Sparse(cells["row"], cells["value"], first.height)
+
+
+def cells_of(columns: Mapping[str, Values], key_type: pl.DataType = CELLS["key"]) -> pl.DataFrame:
+    if not columns:
+        return pl.DataFrame(schema=CELLS).cast({"key": key_type})
+    filled = list(map(as_sparse, columns.values()))
+    names = pl.DataFrame({"key": pl.Series(columns.keys(), dtype=key_type), "n": [e.count() for e in filled]})
+    return pl.DataFrame(
+        {
+            "row": pl.concat([each.rows for each in filled], rechunk=True),
+            "key": names.select(pl.col("key").repeat_by("n").explode().drop_nulls()).to_series(),
+            "value": pl.concat([each.values for each in filled], rechunk=True),
+        }
+    )
+
+
+def by_key(cells: pl.DataFrame, height: int) -> dict[str, Sparse]:
+    """Each key's cells, in their order."""
+    groups = cells.group_by("key").agg("row", "value")
+    found = zip(groups["key"], groups["row"], groups["value"], strict=True)
+    return {key: Sparse(rows, values, height) for key, rows, values in found}
 
 
 def as_lists(cells: pl.DataFrame, height: int) -> pl.Series:

@@ -1,12 +1,10 @@
 """Finds which rows of one set of hits recur in another, one to one."""
 
-import zlib
-from functools import reduce
-
 import polars as pl
 
 from usage_platform import sources
-from usage_platform.core.hit import FIELDS, is_open_field, with_fields
+from usage_platform.core import rare
+from usage_platform.core.hit import FIELDS, with_fields
 from usage_platform.sources.reading import ROW
 from usage_platform.store.pieces import Piece
 
@@ -28,19 +26,13 @@ def keys_of_hits(hits: pl.DataFrame) -> pl.DataFrame:
     hits = with_fields(hits, FIELDS).with_columns(
         revenue=pl.coalesce("original_revenue", "revenue"), is_passive=None, original_revenue=None
     )
-    filled = [each for each in hits if (each.name in FIELDS or is_open_field(each.name)) and each.count()]
-    content = reduce(
-        pl.Series.__xor__,
-        (each.hash(zlib.crc32(each.name.encode())) * each.is_not_null().cast(pl.UInt64) for each in filled),
-        pl.zeros(hits.height, pl.UInt64, eager=True),
-    )
     return hits.select(
         "tstamp",
         *(
             pl.when(pl.col(name).is_not_null()).then(pl.col(name).hash()).alias(name)
             for name in ("hit_id", "client_id", "event")
         ),
-        content=content,
+        content=rare.hash_contents(hits, FIELDS),
     )
 
 

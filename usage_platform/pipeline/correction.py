@@ -9,9 +9,10 @@ from itertools import groupby
 import polars as pl
 from upath import UPath
 
+from usage_platform.core import rare
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import AuditError
-from usage_platform.core.hit import flatten, is_open_field, nest
+from usage_platform.core.hit import flatten, nest
 from usage_platform.pipeline import followers, records, shards
 from usage_platform.pipeline.audit import audit
 from usage_platform.pipeline.day_cache import Files, Written
@@ -225,7 +226,7 @@ class _Correction:
                 record.inputs, record.is_rewritten = self._plan.inputs.get(day, {}), False
                 sources = (state.deliveries[key].source for key in record.inputs)
                 record.source_settings = sorted(set(map(source_settings, sources)))
-                fields.update(filter(is_open_field, change.rows.columns))
+                fields |= rare.filled_fields(change.rows)
             record.new_fields, known = sorted(fields - known), known | fields
             if change or any(day in days for days in self._staged.folders.values()):
                 record.run_id = self._context.run_id

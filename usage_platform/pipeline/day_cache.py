@@ -1,6 +1,6 @@
 """Where a run puts the days it computes, and finds the earlier ones that it builds on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -98,12 +98,12 @@ class DayCache:
     def rows(self) -> dict[tuple[str, date], int]:
         return self.written.rows
 
-    def put(self, table: Table, day: date, frame: pl.DataFrame) -> None:
-        """Checks a day and stages it."""
+    def put(self, table: Table, day: date, frame: pl.DataFrame, fields: Collection[str] = ()) -> None:
+        """Checks a day and stages it. Hits get a column for each of the day's `fields`."""
         is_written = table.name not in self._context.unwritten
         folder = self._context.folder / table.name / str(day)
         files = [folder / name for name in part_names(self._samples, frame.height) if is_written]
-        self._writer.submit(table, frame, files, is_read_often=self._look_backs[table.name] > 1)
+        self._writer.submit(table, frame, files, fields, is_read_often=self._look_backs[table.name] > 1)
         staged = {table.name: {day: list(map(str, files))}} if files else {}
         self.add(Written(staged, {(table.name, day): frame.height}))
 

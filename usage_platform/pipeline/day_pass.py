@@ -9,8 +9,9 @@ from typing import Any, cast
 
 import polars as pl
 
+from usage_platform.core import rare
 from usage_platform.core.errors import UsageError
-from usage_platform.core.hit import is_open_field, with_fields
+from usage_platform.core.hit import with_fields
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.day_cache import DayCache
 from usage_platform.pipeline.rates import rates_on
@@ -54,7 +55,7 @@ class DayPass:
         self.large_tables = [step for step in steps if isinstance(step, Table) and step.is_large]
 
     def over_hits(self, day: date, raw: pl.DataFrame) -> DayResults:
-        results = DayResults(day, fields=set(filter(is_open_field, raw.columns)))
+        results = DayResults(day, fields=rare.filled_fields(raw))
         results.values[DELIVERED.name] = with_fields(raw, self._context.catalog.hit_fields)
         return self._run(self._over_hits, results)
 
@@ -92,7 +93,7 @@ def run_step(step: Step[Any], context: BuildContext, cache: DayCache, results: D
     if step.revise and day.date != context.last_day:
         cache.put_draft(step, day.date, rows)
     else:
-        cache.put(step, day.date, rows)
+        cache.put(step, day.date, rows, results.fields)
     cache.remember(step, day.date, rows)
     if step.counts:
         results.counts.update(step.counts(day, rows))

@@ -1,17 +1,20 @@
 """A day's rows of the archive, in the hit schema."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
 from itertools import starmap
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from usage_platform import sources
+from usage_platform.core import rare
 from usage_platform.core.hit import FIELDS, flatten, is_open_field, mark_copies, nest, with_fields
 from usage_platform.sources.reading import FILE_STRIDE, ROW
 from usage_platform.store import Store
+from usage_platform.store.files import rows_at_once
 from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
 from usage_platform.tables.ordering import DELIVERY
@@ -51,7 +54,7 @@ def _read_slice(piece: Piece, day: date, key: bytes) -> pl.DataFrame:
 
 
 def combine(frames: Sequence[tuple[str, pl.DataFrame]]) -> pl.DataFrame:
-    """One frame from the pieces of several lineages, with the same columns however the hits were dealt."""
+    """One frame from the pieces of several lineages, with the same fields however the hits were dealt."""
     numbers = {lineage: number for number, (lineage, _) in enumerate(frames)}
     is_one_file = len(numbers) <= 1 and not any(_FILE in frame for _, frame in frames)
 
@@ -60,7 +63,7 @@ def combine(frames: Sequence[tuple[str, pl.DataFrame]]) -> pl.DataFrame:
         return frame if is_one_file else frame.with_columns(file.alias(DELIVERY)).drop(_FILE, strict=False)
 
     # Joined with an empty frame, the constant columns would each take the room of a full one.
-    raw = pl.concat([*starmap(marked, frames)] or [pl.DataFrame(schema=_SCHEMA)], how="diagonal")
+    raw = rare.concat([*starmap(marked, frames)] or [pl.DataFrame(schema=_SCHEMA)])
     if _DIGEST in raw:
         is_first = pl.struct(_DIGEST, *([] if is_one_file else [DELIVERY])).is_first_distinct()
         raw = mark_copies(raw, raw.select(pl.col(_DIGEST).is_not_null() & ~is_first).to_series()).drop(
@@ -91,7 +94,8 @@ def scan_raw_hits(store: Store, days: Iterable[date] | None = None) -> pl.LazyFr
     names = sorted(filter(is_open_field, flatten(store.tables.scan("trash", wanted)).collect_schema()))
     schema = _SCHEMA | dict.fromkeys(names, pl.String())
     frames = [
-        pl.defer(partial(_read_as, schema, piece, day, state.key), schema=schema) for day, piece in pieces
+        register_io_source(partial(_read_as, schema, piece, day, state.key), schema=schema)
+        for day, piece in pieces
     ]
     return nest(pl.concat([pl.LazyFrame(schema=schema), *frames]))
 
@@ -104,5 +108,18 @@ def _still_archived(state: State, day: date) -> list[str]:
     ]
 
 
-def _read_as(schema: Mapping[str, pl.DataType], piece: Piece, day: date, key: bytes) -> pl.DataFrame:
-    return with_fields(read_day([piece], day, key), schema).select(schema.keys())
+def _read_as(
+    schema: Mapping[str, pl.DataType],
+    piece: Piece,
+    day: date,
+    key: bytes,
+    columns: list[str] | None,
+    wanted: pl.Expr | None,
+    limit: int | None,
+    _: int | None,
+) -> Iterator[pl.DataFrame]:
+    """A source for polars, which makes only the `columns` that a query takes, a few rows at a time."""
+    names, hits = list(schema) if columns is None else columns, read_day([piece], day, key)
+    for rows in hits.slice(0, limit).iter_slices(rows_at_once(len(names))):
+        rows = with_fields(rows, names).select(names)
+        yield rows if wanted is None else rows.filter(wanted)

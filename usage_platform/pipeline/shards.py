@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 from itertools import pairwise
@@ -12,23 +12,24 @@ from typing import Any
 import polars as pl
 
 from usage_platform.config.models import Engine
-from usage_platform.core import sparse
+from usage_platform.core import rare
 from usage_platform.core.errors import StoreError
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.day_cache import DayCache, Files, Written
 from usage_platform.pipeline.day_pass import DayPass, DayResults
 from usage_platform.pipeline.plan import Plan
-from usage_platform.pipeline.raw import combine, read_piece
+from usage_platform.pipeline.raw import combine, pieces_of, read_piece
 from usage_platform.pipeline.writer import BackgroundWriter
-from usage_platform.sources.values.series import first_of
+from usage_platform.store import Store
 from usage_platform.store.files import ALL_SAMPLES, remove_folder
+from usage_platform.store.manifest import weight_of
 from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
 from usage_platform.tables.client_past import samples_of_rows
 
 # Without `engine.shards`, a day is split so that a shard has about this many rows.
 SHARD_ROWS = 2_000_000
-_RARE = "_rare_properties"
+_SAMPLE_ROWS = 2_000
 _DASK_SHARDS = 8
 _DASK_RETRIES = 2
 # Left to itself, a local cluster serves its dashboard on every interface.
@@ -48,10 +49,16 @@ def choose_shards(engine: Engine, rows: int) -> list[range]:
     return [range(*bounds) for bounds in pairwise(len(ALL_SAMPLES) * n // count for n in range(count + 1))]
 
 
-def weighed_rows(state: State, plan: Plan, day: date) -> int:
-    """As how many plain hits a day's count. Each has a cell for every property that any of them has."""
-    deliveries = (state.deliveries[key] for key in plan.inputs.get(day, {}))
-    return round(plan.rows(day) * max((each.weight for each in deliveries), default=1))
+def weighed_rows(store: Store, state: State, plan: Plan, day: date) -> int:
+    """As how many plain hits a day's count in memory. Where properties may tip that, a sample tells."""
+    rows, deliveries = plan.rows(day), {key: state.deliveries[key] for key in plan.inputs.get(day, {})}
+    wide = [key for key, each in deliveries.items() if each.is_wide]
+    if not wide or rows * weight_of(max(each.properties for each in deliveries.values())) <= SHARD_ROWS:
+        return rows
+    pieces = pieces_of(store, state, day, wide)
+    piece = max(pieces[len(pieces) // 2 :], key=lambda each: each.rows)
+    sample = read_piece(replace(piece, rows=min(piece.rows, _SAMPLE_ROWS)), day, state.key)
+    return round(rows * weight_of(rare.cells_per_hit(sample)))
 
 
 def in_turn(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -107,7 +114,7 @@ class ShardedDay:
 
 def _split_by_shard(task: ShardedDay, piece: int) -> None:
     """Splits a piece of the archive, so that each row is decoded once and not once per shard."""
-    hits = _packed(read_piece(task.pieces[piece], task.day, task.key))
+    hits = read_piece(task.pieces[piece], task.day, task.key)
     samples = samples_of_rows(hits["client_id"])
     for number, shard in enumerate(task.shards):
         own = hits.filter(samples.is_between(shard[0], shard[-1]))
@@ -117,29 +124,7 @@ def _split_by_shard(task: ShardedDay, piece: int) -> None:
 def _read_shard(task: ShardedDay, shard: int) -> pl.DataFrame:
     files = [task.split_file(piece, shard) for piece in range(len(task.pieces))]
     frames = (pl.read_parquet(file, glob=False, hive_partitioning=False) for file in files)
-    return _unpacked(
-        combine([(piece.lineage, frame) for piece, frame in zip(task.pieces, frames, strict=True)])
-    )
-
-
-def _packed(hits: pl.DataFrame) -> pl.DataFrame:
-    """Holds the properties that few hits have in one column, since each costs time in every shard's file."""
-    rare = {
-        each.name: each
-        for each in hits
-        if each.name.startswith("properties.") and each.count() * 10 < hits.height
-    }
-    return hits.drop(*rare).with_columns(sparse.as_lists(sparse.cells_of(rare), hits.height).alias(_RARE))
-
-
-def _unpacked(hits: pl.DataFrame) -> pl.DataFrame:
-    if _RARE not in hits:
-        return hits
-    columns = hits.drop(_RARE).to_dict()
-    for (name,), cells in sparse.from_lists(hits[_RARE]).partition_by("key", as_dict=True).items():
-        values = sparse.as_column(cells, hits.height)
-        columns[name] = first_of(columns[name], values) if name in columns else values
-    return combine([("", pl.DataFrame(columns))])  # in the usual order
+    return combine([(piece.lineage, frame) for piece, frame in zip(task.pieces, frames, strict=True)])
 
 
 def _build_shard(task: ShardedDay, shard: int) -> tuple[DayResults, Written]:

@@ -139,7 +139,7 @@ class Staging:
 
     def _shards(self, days: Sequence[date]) -> list[range]:
         # The largest frame is a day's hits, or what is carried over, which takes about half as much a row.
-        hits = (shards.weighed_rows(self._state, self._plan, day) for day in days)
+        hits = (shards.weighed_rows(self._store, self._state, self._plan, day) for day in days)
         rows = max(*hits, self._carried_rows(days[0] - DAY) // 2)
         return shards.choose_shards(self._store.config.engine, rows)
 

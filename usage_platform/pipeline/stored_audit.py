@@ -6,10 +6,11 @@ from datetime import date
 import polars as pl
 
 from usage_platform.core.errors import AuditError
-from usage_platform.core.hit import flatten
+from usage_platform.core.hit import RARE
 from usage_platform.pipeline.audit import audit
 from usage_platform.pipeline.records import days_under_older_rules, days_under_other_settings
 from usage_platform.store import Store
+from usage_platform.store.files import read_file
 from usage_platform.store.state import State
 from usage_platform.tables.table import Table
 
@@ -34,7 +35,7 @@ def find_damage(store: Store, state: State, days: Sequence[date]) -> Iterator[Au
             rows = 0
             for file in files.get(day, []):
                 try:
-                    frame = flatten(pl.read_parquet(file, glob=False, hive_partitioning=False))
+                    frame = read_file(file).drop(RARE, strict=False)
                 except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
                     yield AuditError(table.name, day, IS_READABLE)
                     break

@@ -1,19 +1,19 @@
 """Finds the clients that the changed days touch, and how far correcting them beats rebuilding the days."""
 
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
 import polars as pl
 
+from usage_platform.core import rare
 from usage_platform.core.days import DAY
-from usage_platform.core.hit import FIELDS, flatten, is_open_field
+from usage_platform.core.hit import FIELDS
 from usage_platform.pipeline import records, shards
 from usage_platform.pipeline.plan import Plan
 from usage_platform.pipeline.raw import combine, pieces_of, read_day, read_piece
 from usage_platform.store import Store
-from usage_platform.store.files import scan_files
+from usage_platform.store.files import read_file, scan_files
 from usage_platform.store.patches import CLIENT, is_among
 from usage_platform.store.state import State
 from usage_platform.tables import id_links
@@ -30,6 +30,8 @@ _SCATTERED_CLIENTS = 100
 _MANY_ROWS = 10_000
 # In rebuilt days: the second start that a rebuild needs when it follows a correction.
 _RESTART_COST = 0.5
+# With more ids and properties than these, fewer clients fit in memory.
+_USUAL_FIELDS = 100
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ def find_scope(store: Store, state: State, plan: Plan) -> Scope | None:
     days = _correctable_days(store, state, plan)
     if not days:
         return None
-    hits_per_day = max(map(plan.rows, days))
+    # A correction holds its clients' hits with a column for every field.
+    fields = len(records.known_fields(state, list(state.days))[1])
+    hits_per_day = round(max(map(plan.rows, days)) / max(fields / _USUAL_FIELDS, 1))
     known = sum(record.rows.get("profiles", 0) for record in state.days.values())
 
     def cost(length: int, clients: int) -> float:
@@ -101,7 +105,7 @@ def as_delivered(stored: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return rows.with_columns(revenue="original_revenue").select(
         "submission_date",
         *FIELDS,
-        *sorted(_filled_fields(rows)),
+        *sorted(rare.filled_fields(rows)),
         (is_duplicate.cum_sum() * is_duplicate).cast(pl.Int64).alias(DELIVERY),
     )
 
@@ -109,9 +113,11 @@ def as_delivered(stored: Iterable[pl.DataFrame]) -> pl.DataFrame:
 def as_changed(before: pl.DataFrame, change: Change) -> pl.DataFrame:
     """Applies a change to some clients' rows from `as_delivered`."""
     kept = before if change.is_addition else before.filter(~is_among(change.clients))
-    new = change.rows.with_columns((_delivery_of(change.rows) + before.height + 1).alias(DELIVERY))
+    new = rare.spread(change.rows).with_columns(
+        (_delivery_of(change.rows) + before.height + 1).alias(DELIVERY)
+    )
     rows = pl.concat([kept, new], how="diagonal", rechunk=True)
-    return rows.select("submission_date", *FIELDS, *sorted(_filled_fields(rows)), DELIVERY)
+    return rows.select("submission_date", *FIELDS, *sorted(rare.filled_fields(rows)), DELIVERY)
 
 
 def _delivery_of(rows: pl.DataFrame) -> pl.Expr:
@@ -149,20 +155,20 @@ def _compare(store: Store, state: State, plan: Plan, day: date) -> Change | None
     def read() -> Iterator[tuple[str, pl.DataFrame]]:
         return ((piece.lineage, read_piece(piece, day, state.key)) for piece in pieces)
 
-    held = list(read()) if shards.weighed_rows(state, plan, day) <= shards.SHARD_ROWS else None
+    held = list(read()) if shards.weighed_rows(store, state, plan, day) <= shards.SHARD_ROWS else None
     fields: set[str] = set()
     sides, lineages = [], {piece.lineage: number for number, piece in enumerate(pieces)}
     for lineage, frame in held or read():
         # A copy whose original lies in another piece goes unmarked, which only adds its client.
         rows = combine([(lineage, frame)])
-        fields |= _filled_fields(rows)
+        fields |= rare.filled_fields(rows)
         file = _delivery_of(rows) * len(pieces) + lineages[lineage]
         sides.append(_contents(rows, gained=pl.lit(1), counts=pl.lit(0), file=file))
     lasting = store.catalog.hit_fields.difference(state.days[day].new_fields or ())
     for table in ("hits_all", "trash"):
         for path in store.tables.files(table, [day]).get(day, ()):
-            rows = flatten(scan_files([path])).collect()
-            if not (fields | lasting).issuperset(_filled_fields(rows)):
+            rows = read_file(path)
+            if not (fields | lasting).issuperset(rare.filled_fields(rows)):
                 # A column goes from every file of the day, and its name may be a forgotten id.
                 return None
             counts = pl.col("system.status") != DUPLICATE
@@ -175,22 +181,13 @@ def _compare(store: Store, state: State, plan: Plan, day: date) -> Change | None
 
 def _contents(rows: pl.DataFrame, **marks: pl.Expr) -> pl.DataFrame:
     """Each row's client, and a hash of its `content` that columns without a value do not change."""
-    names = [*(name for name in FIELDS if name != "revenue"), *filter(is_open_field, rows.columns)]
-    content = pl.repeat(0, rows.height, dtype=pl.UInt64, eager=True)
-    filled = [name for name in names if rows[name].count()]
-    for hashes in rows.select(map(_hashed, filled)):
-        content ^= hashes
+    content = rare.hash_contents(rows, FIELDS.keys() - {"revenue"})
     marked = rows.select(
         CLIENT,
         *(mark.cast(pl.Int64).alias(name) for name, mark in marks.items()),
         has_no_id=pl.col("hit_id").is_null(),
     )
     return detached(marked).with_columns(content=content)
-
-
-def _hashed(name: str) -> pl.Expr:
-    hashes = pl.col(name).hash(zlib.crc32(name.encode()))
-    return pl.when(pl.col(name).is_not_null()).then(hashes).otherwise(pl.lit(0, pl.UInt64)).alias(name)
 
 
 def _differing(rows: pl.DataFrame) -> pl.Series:
@@ -208,10 +205,6 @@ def _differing(rows: pl.DataFrame) -> pl.Series:
         .filter(pl.col("gained") != pl.col("counts"))["content"]
     )
     return rows.filter(pl.col("content").is_in(pl.concat(differing).implode()))["client_id"].unique()
-
-
-def _filled_fields(rows: pl.DataFrame) -> set[str]:
-    return {name for name in rows.columns if is_open_field(name) and rows[name].count()}
 
 
 def _linked(store: Store, plan: Plan, last_day: date, changes: Sequence[Change]) -> Iterator[pl.Series]:

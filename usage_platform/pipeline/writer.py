@@ -1,13 +1,14 @@
 """Checks and writes computed days in the background, while the next one is computed."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 
 import polars as pl
 from upath import UPath
 
+from usage_platform.core.hit import RARE
 from usage_platform.pipeline.audit import audit
 from usage_platform.store.files import write_files
 from usage_platform.tables.ordering import detached
@@ -40,23 +41,39 @@ class BackgroundWriter:
             for table in [*(self._detached | self._attached)]:
                 self._audit(table)
 
-    def submit(self, table: Table, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool) -> None:
+    def submit(
+        self,
+        table: Table,
+        frame: pl.DataFrame,
+        files: Sequence[UPath],
+        fields: Collection[str],
+        is_read_often: bool,
+    ) -> None:
         """Checks a day, and writes it if there are files. One day per table waits at most, for memory."""
         self.wait(table.name)
-        self._pending[table.name] = self._thread.submit(self._stage, table, frame, files, is_read_often)
+        self._pending[table.name] = self._thread.submit(
+            self._stage, table, frame, files, fields, is_read_often
+        )
 
     def wait(self, table: str) -> None:
         if table in self._pending:
             self._pending.pop(table).result()
 
-    def _stage(self, table: Table, frame: pl.DataFrame, files: Sequence[UPath], is_read_often: bool) -> None:
-        self._attached[table].append(frame)
+    def _stage(
+        self,
+        table: Table,
+        frame: pl.DataFrame,
+        files: Sequence[UPath],
+        fields: Collection[str],
+        is_read_often: bool,
+    ) -> None:
+        self._attached[table].append(frame.drop(RARE, strict=False))
         if sum(map(len, self._attached[table] + self._detached[table])) >= _AUDIT_ROWS:
             self._audit(table)
             if table.is_large:
                 self._detach()
         if files:
-            write_files(frame, files, is_read_often=is_read_often)
+            write_files(frame, files, fields, is_read_often=is_read_often)
 
     def _audit(self, table: Table) -> None:
         audit(table, _joined(self._detached.pop(table, []) + self._attached.pop(table, [])))

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from usage_platform.core import sparse
+from usage_platform.core import rare, sparse
+from usage_platform.core.sparse import Sparse, Values
 from usage_platform.sources import limits
 from usage_platform.sources.json import ndjson, parsed_copy
 from usage_platform.sources.json.keys import Keys
@@ -106,7 +107,7 @@ class Columns:
         self._computed: dict[object, tuple[Any, set[str]]] = {}
         self._distinct: dict[tuple[str, ...], tuple[Columns, pl.Series]] = {}
         self._is_delimited = SEPARATOR in rows
-        self._leaves: dict[str, pl.Series] = {}
+        self._leaves: dict[str, Values] = {}
         self._texts: dict[str, pl.Series] = {}
         self._spellings: dict[str, list[str]] = {}
         self._taken: set[str] = set()
@@ -123,9 +124,9 @@ class Columns:
 
     def raw(self, *names: str) -> pl.Series:
         """Each row's first value among the named columns, in their own type if they share one."""
-        found = [leaf for leaf in self._take(names) if self._leaves[leaf].null_count() < self.height]
-        if len(found) == 1 and not self._is_delimited and self._leaves[found[0]].dtype != pl.String:
-            return self._leaves[found[0]]
+        found = [leaf for leaf in self._take(names) if self._leaves[leaf].count()]
+        if len(found) == 1 and not self._is_delimited and self._column(found[0]).dtype != pl.String:
+            return self._column(found[0])
         return first_of(*map(self._text_of, found)) if found else nulls(self.height)
 
     def has(self, *names: str) -> bool:
@@ -137,7 +138,7 @@ class Columns:
 
     def leaves(self, *names: str) -> dict[str, pl.Series]:
         """Each of the named columns by its own name, as it stands."""
-        return {leaf: self._leaves[leaf] for leaf in self._take(names)}
+        return {leaf: self._column(leaf) for leaf in self._take(names)}
 
     def once(self, compute: Callable[..., _Result], *arguments: object) -> _Result:
         """`compute(self, *arguments)`, worked out once for all the rules that need it."""
@@ -172,19 +173,32 @@ class Columns:
     def may_hold_json(name: str) -> bool:
         return key(name) in _RECORDS
 
-    def rest(self, prefix: str = "") -> Iterator[tuple[str, pl.Series]]:
+    def rest(self, prefix: str = "") -> Iterator[tuple[str, Values]]:
         """The columns that start with `prefix` and that no field has taken, as text."""
-        for name in self._leaves:
+        for name, values in self._leaves.items():
             if name not in self._taken and name.lower().startswith(prefix):
-                yield name, self._text_of(name)
+                is_sparse = len(self._leaves) > 2 * rare.FEW and rare.is_rare(values.count(), self.height)
+                yield name, self._sparse_text(values) if is_sparse else self._text_of(name)
 
-    def within(self, prefix: str) -> Iterator[tuple[str, pl.Series]]:
+    def within(self, prefix: str) -> Iterator[tuple[str, Values]]:
         """As `rest`, with the prefix taken off the names."""
         return ((name[len(prefix) :], values) for name, values in self.rest(prefix))
 
+    def _column(self, leaf: str) -> pl.Series:
+        column = self._leaves[leaf] = sparse.as_column(self._leaves[leaf])
+        return column
+
+    def _sparse_text(self, values: Values) -> Sparse:
+        """Cleans the filled cells alone: an empty one would take as long."""
+        if isinstance(values, Sparse) and not self._is_delimited:
+            return values
+        filled = sparse.as_sparse(values)
+        texts = self.cleaned(filled.values)
+        return Sparse(filled.rows, texts, self.height).filter(texts.is_not_null())
+
     def _text_of(self, leaf: str) -> pl.Series:
         if leaf not in self._texts:
-            self._texts[leaf] = self.cleaned(self._leaves[leaf])
+            self._texts[leaf] = self.cleaned(self._column(leaf))
         return self._texts[leaf]
 
     def _take(self, names: Iterable[str]) -> list[str]:
@@ -219,10 +233,10 @@ class Columns:
         self.names |= parsed.names
         for name, values in self._spread(parsed.cells, parsed.columns):
             # `user.properties` is no record.
-            if "." in name:
+            if "." in name or key(name) not in self._records:
                 self._add(name, values)
             else:
-                self._add_all([values.alias(name)])
+                self._add_all([sparse.as_column(values).alias(name)])
         self.faults = parsed.faults if self.faults is None else first_of(self.faults, parsed.faults)
 
     def _add_log(self, rows: pl.DataFrame, log_format: str | None) -> None:
@@ -258,15 +272,14 @@ class Columns:
         for name, values in self._spread(parsed.cells, parsed.columns):
             self._add(name, values)
 
-    def _add(self, name: str, values: pl.Series) -> None:
-        values = plain(values)
-        dtype = values.dtype
-        if isinstance(dtype, pl.Struct):
+    def _add(self, name: str, values: Values) -> None:
+        values = plain(values) if isinstance(values, pl.Series) else values
+        if isinstance(values, pl.Series) and isinstance(values.dtype, pl.Struct):
             for field in values.struct.unnest():
                 self._add(f"{name}.{field.name}", field)
-        elif holds_pairs(name, dtype):
+        elif isinstance(values, pl.Series) and holds_pairs(name, values.dtype):
             self._add_pairs(name, _entries(values))
-        elif values.null_count() < self.height or not (name.endswith(".") or key(name) in self._records):
+        elif values.count() or not (name.endswith(".") or key(name) in self._records):
             while name in self._leaves:
                 name += "_"
             self._leaves[name] = values
@@ -284,30 +297,35 @@ class Columns:
 
     def _spread(
         self, cells: pl.DataFrame, columns: Mapping[str, pl.Series], prefix: str = ""
-    ) -> Iterator[tuple[str, pl.Series]]:
+    ) -> Iterator[tuple[str, Values]]:
         """The wanted `columns`, and one for each key of the cells. A key that a row repeats fills another."""
-        found = {name: [values] for name, values in columns.items() if values.count()}
+        found: dict[str, list[Values]] = {
+            name: [values] for name, values in columns.items() if values.count()
+        }
         keys = cells["key"].unique().to_list()
         limits.check_columns_early(len(found.keys() | keys))
         self.names.update(prefix + each for each in keys)
         if unwanted := [each for each in keys if not self._is_wanted(prefix + each)]:
             cells = cells.filter(~pl.col("key").is_in(unwanted))
         cells = cells.with_columns(value=as_text(cells["value"])).drop_nulls("value")
-        for (name,), group in cells.partition_by("key", as_dict=True, include_key=False).items():
-            found[prefix + name] = _filled_in(found.get(prefix + name, []), group, self.height)
+        for name, group in sparse.by_key(cells, self.height).items():
+            found[prefix + name] = _filled_in(found.get(prefix + name, []), group)
         return ((name, each) for name in sorted(found) if self._is_wanted(name) for each in found[name])
 
 
-def _filled_in(columns: list[pl.Series], cells: pl.DataFrame, height: int) -> list[pl.Series]:
+def _filled_in(columns: list[Values], cells: Sparse) -> list[Values]:
     """Puts each cell into the first of one name's columns that is empty in its row, or into a new one."""
-    filled: list[pl.Series] = []
-    while cells.height and len(filled) < _REPEATS:
-        earlier, rows = columns[len(filled) :][:1], cells["row"].to_numpy()
+    filled: list[Values] = []
+    while len(filled) < _REPEATS:
+        earlier, rows = columns[len(filled) :][:1], cells.rows.to_numpy()
         is_due = np.diff(rows, prepend=-1) != 0
         for column in earlier:
-            is_due &= column.gather(rows).is_null().to_numpy()
-        due, cells = (cells, cells.clear()) if is_due.all() else (cells.filter(is_due), cells.filter(~is_due))
-        filled.append(first_of(*earlier, sparse.as_column(due, height)))
+            is_due &= sparse.as_column(column).gather(rows).is_null().to_numpy()
+        due = cells if is_due.all() else cells.filter(pl.Series(is_due))
+        filled.append(sparse.either(earlier[0], due) if earlier else due)
+        if due is cells:
+            break
+        cells = cells.filter(pl.Series(~is_due))
     return filled
 
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from usage_platform.core import rare, sparse
 from usage_platform.core.hit import FIELDS, is_open_field, slug, with_fields
+from usage_platform.core.sparse import Values
 from usage_platform.sources import limits
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS, orders
@@ -64,7 +66,10 @@ _GROUPED = re.compile(r"(ids|properties)[._ ](.+)", re.IGNORECASE | re.DOTALL)
 
 
 def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.DataFrame:
-    """One hit for each row: all of `FIELDS`, then its `ids.*` and `properties.*`. Bad values are null."""
+    """One hit for each row: all of `FIELDS`, then its `ids.*` and `properties.*`. Bad values are null.
+
+    Many rare properties come as pairs, in `RARE`.
+    """
     how = Reading(**reading)
     hits = _in_slices(rows, how, secret)
     # As a constant, an empty field costs nothing to filter or sort.
@@ -143,8 +148,8 @@ def _mapped(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
     found = _open_fields([*mapped, *_other_columns(columns, form)])
     for name, values in (*form.traits(columns, how), *form.other_properties(columns, how)):
         field = f"properties.{slug(name)}"
-        found[field] = first_of(found[field], values) if field in found else values
-    return _with_passive(pl.DataFrame(hits | found), how)
+        found[field] = sparse.either(found[field], values) if field in found else values
+    return _with_passive(pl.DataFrame(hits | rare.as_columns(found, rows.height)), how)
 
 
 def _with_passive(hits: pl.DataFrame, how: Reading) -> pl.DataFrame:
@@ -240,7 +245,7 @@ def _agent_fields(hits: dict[str, pl.Series]) -> dict[str, pl.Series]:
     return fields
 
 
-def _other_columns(columns: Columns, form: Format) -> Iterator[tuple[str, str, pl.Series]]:
+def _other_columns(columns: Columns, form: Format) -> Iterator[tuple[str, str, Values]]:
     """The field, the original name and the values of each column that no rule has read."""
     for name, values in columns.rest() if form.keeps_all_columns else ():
         group, rest = grouped.groups() if (grouped := _GROUPED.fullmatch(name)) else ("properties", name)
@@ -251,18 +256,18 @@ def _other_columns(columns: Columns, form: Format) -> Iterator[tuple[str, str, p
                 yield f"properties.{slug(prefix + name[len(record) + 1 :])}", name, values
 
 
-def _open_fields(found: list[tuple[str, str, pl.Series]]) -> dict[str, pl.Series]:
+def _open_fields(found: list[tuple[str, str, Values]]) -> dict[str, Values]:
     """Where a row has two values for one name, as `Plan` and `plan`, the second becomes `plan_2`."""
-    groups: dict[str, list[pl.Series]] = {}
+    groups: dict[str, list[Values]] = {}
     for field, _, values in sorted(found, key=lambda entry: (entry[0], entry[1].swapcase())):
         groups.setdefault(field, []).append(values)
-    fields = {}
+    fields: dict[str, Values] = {}
     for field, group in groups.items():
-        fields[field], *others = packed(group)
+        fields[field], *others = packed(list(map(sparse.as_column, group))) if len(group) > 1 else group
         for number, values in enumerate(others, 2):
             name = f"{field}_{number}"
             while name in groups or name in fields:
                 name += "_"
-            if values.null_count() < values.len():
+            if values.count():
                 fields[name] = values
     return fields

@@ -4,7 +4,8 @@ import io
 import math
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -12,14 +13,23 @@ from pathlib import Path
 import polars as pl
 from upath import UPath
 
-from usage_platform.core.hit import flatten, nest
+from usage_platform.core import rare
+from usage_platform.core.hit import RARE, flatten, nest
 from usage_platform.core.paths import is_local
 
 ALL_SAMPLES = range(100)
 # A correction rewrites a file for one row, so a large day lies in several.
 FILE_ROWS = 100_000
 _FILES_AT_ONCE = 4
-_ROWS_AT_ONCE = 500_000
+_CELLS_AT_ONCE = 25_000_000
+# The rows of a group, unless polars is told otherwise.
+_ROW_GROUP = 122_880
+_CODED = (pl.Categorical, pl.Enum)
+
+
+def rows_at_once(width: int) -> int:
+    """How many rows of so many flat columns fit in a few hundred MB."""
+    return _CELLS_AT_ONCE // max(width, 50)
 
 
 def write_file(frame: pl.DataFrame | pl.LazyFrame, file: UPath, *, is_read_often: bool = False) -> None:
@@ -27,23 +37,41 @@ def write_file(frame: pl.DataFrame | pl.LazyFrame, file: UPath, *, is_read_often
     _sink(frame, file, is_read_often).collect(engine="streaming")
 
 
-def write_files(frame: pl.DataFrame, files: Sequence[UPath], *, is_read_often: bool) -> None:
-    """Writes a frame like `write_file`, in as many equal runs of rows as there are files."""
+def write_files(
+    frame: pl.DataFrame, files: Sequence[UPath], fields: Collection[str] = (), *, is_read_often: bool
+) -> None:
+    """Writes a frame like `write_file`, in as many equal runs of rows as there are files.
+
+    If it holds rare properties as pairs, every file has a column for each property among `fields`.
+    """
     rows = math.ceil(frame.height / len(files))
     runs = [(frame.slice(rows * number, rows), file) for number, file in enumerate(files)]
+    if RARE in frame:
+
+        def write(run: pl.DataFrame, file: UPath) -> None:
+            write_file(rare.spread(run, fields, as_enums=True), file, is_read_often=is_read_often)
+
+        # One file is spread, which takes one core, while another is encoded.
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(write, *zip(*runs, strict=True)))
+        return
     for start in range(0, len(runs), _FILES_AT_ONCE):
         sinks = [_sink(run, file, is_read_often) for run, file in runs[start : start + _FILES_AT_ONCE]]
         pl.collect_all(sinks, engine="streaming")
 
 
 def _sink(frame: pl.DataFrame | pl.LazyFrame, file: UPath, is_read_often: bool) -> pl.LazyFrame:
+    schema = frame.collect_schema()
+    texts = tuple((name, pl.String() if dtype in _CODED else dtype) for name, dtype in schema.items())
     return nest(frame.lazy()).sink_parquet(
         str(file),
         # LZ4 takes twice the room, and a third of the time to read.
         compression="lz4" if is_read_often else "zstd",
         compression_level=None if is_read_often else 1,
         statistics=False,
-        metadata=_as_text(tuple(frame.collect_schema().items())),
+        row_group_size=rows if (rows := rows_at_once(len(schema))) < _ROW_GROUP else None,
+        # In Parquet, coded text is the same as any.
+        metadata=_footer(texts) if any(dtype in _CODED for dtype in schema.values()) else None,
         sync_on_close="data",
         mkdir=True,
         lazy=True,
@@ -51,12 +79,9 @@ def _sink(frame: pl.DataFrame | pl.LazyFrame, file: UPath, is_read_often: bool) 
 
 
 @lru_cache
-def _as_text(schema: tuple[tuple[str, pl.DataType], ...]) -> dict[str, str] | None:
-    """The footer of a file whose categorical columns, if any, were text. In Parquet they are the same."""
-    if not any(isinstance(dtype, pl.Categorical) for _, dtype in schema):
-        return None
+def _footer(schema: tuple[tuple[str, pl.DataType], ...]) -> dict[str, str]:
     file = io.BytesIO()
-    nest(pl.DataFrame(schema=dict(schema)).cast({pl.Categorical: pl.String})).write_parquet(file)
+    nest(pl.DataFrame(schema=dict(schema))).write_parquet(file)
     return pl.read_parquet_metadata(io.BytesIO(file.getvalue()))
 
 
@@ -96,17 +121,22 @@ def scan_files(
 
 def count_rows(files: Iterable[str]) -> int | None:
     """How many rows the files hold, having read every value. None if one is missing or damaged."""
-    rows = 0
     try:
-        for file in files:
-            scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
-            length = scan.select(pl.len()).collect().item()
-            rows += sum(
-                scan.slice(start, _ROWS_AT_ONCE).collect().height for start in range(0, length, _ROWS_AT_ONCE)
-            )
+        return sum(sum(map(len, _slices(file))) for file in files)
     except (FileNotFoundError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
         return None
-    return rows
+
+
+def read_file(file: str) -> pl.DataFrame:
+    """A file's rows, flat, and with its rare properties as pairs if they are many."""
+    slices = (rare.concat([flatten(rows)]) for rows in _slices(file))
+    return rare.concat(list(slices))
+
+
+def _slices(file: str) -> Iterator[pl.DataFrame]:
+    scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
+    length, step = scan.select(pl.len()).collect().item(), rows_at_once(len(flatten(scan).collect_schema()))
+    return (scan.slice(start, step).collect() for start in range(0, max(length, 1), step))
 
 
 def union_schema(files: Sequence[str]) -> pl.Schema:

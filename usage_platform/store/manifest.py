@@ -16,6 +16,11 @@ from usage_platform.store.migration import FORMAT_VERSION
 _USUAL_PROPERTIES, _PROPERTIES_PER_HIT = 16, 8
 
 
+def weight_of(properties: float) -> float:
+    """How many plain hits a row with so many cells for properties is worth in memory."""
+    return 1 + max(properties - _USUAL_PROPERTIES, 0) / _PROPERTIES_PER_HIT
+
+
 class Part(BaseModel):
     """A delivery's rows of one day, or those without a day, in one file that never changes.
 
@@ -85,9 +90,9 @@ class Delivery(BaseModel):
         return {date.fromisoformat(part): rows for part, rows in self.rows.items() if part != UNDATED}
 
     @property
-    def weight(self) -> float:
-        """How many plain hits one of its own is worth in memory, where it has a cell for every property."""
-        return 1 + max(self.properties - _USUAL_PROPERTIES, 0) / _PROPERTIES_PER_HIT
+    def is_wide(self) -> bool:
+        """Whether its rows may take more memory than plain hits."""
+        return self.properties > _USUAL_PROPERTIES
 
     @property
     def archived(self) -> int:

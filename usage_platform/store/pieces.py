@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +10,15 @@ import polars as pl
 
 from usage_platform import sources
 from usage_platform.core.errors import DamagedStoreError, PastLimitError, StoreError
-from usage_platform.core.hit import FIELDS, with_fields
+from usage_platform.core.hit import FIELDS, flatten, with_fields
 from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, ROW
-from usage_platform.store.manifest import Delivery
+from usage_platform.store.manifest import Delivery, weight_of
 
 PIECE_ROWS = 2_000_000
+# What a row is taken to hold in lists of pairs, however many keys those have in all.
+_PAIRS_PER_ROW = 48
 
 
 @dataclass(frozen=True)
@@ -90,10 +93,20 @@ class Piece:
             raise PastLimitError(f"Cannot read {self.name}: {refusal}", self.delivery) from None
 
 
+def _cells_per_row(delivery: Delivery, file: str) -> int:
+    """About how many cells the properties of a row take as it is read."""
+    # Reading the rows explains a file that is lost or damaged.
+    with suppress(OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        if delivery.is_wide:
+            rows = flatten(pl.scan_parquet(file, glob=False, hive_partitioning=False))
+            return min(delivery.properties, len(rows.collect_schema()) + _PAIRS_PER_ROW)
+    return delivery.properties
+
+
 def cut(delivery_id: str, delivery: Delivery, file: str, rows: int) -> list[Piece]:
     """The first `rows` of one of a delivery's files."""
     lineage = delivery.lineage or delivery_id
-    step = math.ceil(PIECE_ROWS / delivery.weight)
+    step = math.ceil(PIECE_ROWS / weight_of(_cells_per_row(delivery, file)))
     return [
         Piece(
             delivery_id,

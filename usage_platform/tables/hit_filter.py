@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from usage_platform.config import Config, rules
+from usage_platform.core import rare
 from usage_platform.core.hit import IS_COPY, is_usable_client_id
 from usage_platform.tables.money import CONVERTED
 from usage_platform.tables.ordering import DELIVERY, TIMELINE, Timeline
@@ -132,7 +133,7 @@ def _repeats_by_content(raw: pl.DataFrame, timeline: Timeline) -> pl.Series:
     # Equal rows are neighbours in the timeline.
     content = pl.struct(pl.exclude(DELIVERY)).rle_id().alias("content")
     is_first = (
-        raw[suspects]
+        rare.comparable(raw[suspects])
         .select(content, DELIVERY)
         .select("content", nth=pl.int_range(pl.len()).over("content", DELIVERY))
         .select(pl.struct(pl.all()).is_first_distinct())

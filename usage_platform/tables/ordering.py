@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from usage_platform.core import rare
 from usage_platform.core.hit import Frame
 from usage_platform.tables.table import Day, Step
 
@@ -59,8 +60,9 @@ def timeline(raw: pl.DataFrame) -> Timeline:
     places = (ascending.eq_missing(ascending.shift()) | ascending.eq_missing(ascending.shift(-1))).arg_true()
     tied = order.gather(places)
     if len(tied):
-        content = ["sequence", *sorted(set(raw.columns) - _NOT_CONTENT)]
-        ties = raw[tied].with_columns(_key=ascending.gather(places))
+        ties = rare.comparable(raw[tied])
+        content = ["sequence", *sorted(set(ties.columns) - _NOT_CONTENT)]
+        ties = ties.with_columns(_key=ascending.gather(places))
         filled = [name for name in content if ties[name].null_count() < len(tied)]
         tied = tied.gather(ties.select(pl.arg_sort_by("_key", *filled, nulls_last=True)).to_series())
         order = order.scatter(places, tied)

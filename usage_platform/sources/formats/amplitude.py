@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from usage_platform.core.sparse import Values
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats import accounts, campaigns, orders, senders
 from usage_platform.sources.formats.format import Format, Rule, column, properties, shared, spelled
@@ -65,7 +66,7 @@ def _device(columns: Columns, *_: object) -> pl.Series:
     return kind.set(matches(columns.text("device_type", "device_family"), "iPad"), "tablet")
 
 
-def _traits(columns: Columns, _: Reading) -> Iterator[tuple[str, pl.Series]]:
+def _traits(columns: Columns, _: Reading) -> Iterator[tuple[str, Values]]:
     found = columns.within("user_properties.")
     return ((f"user_{name}", values) for name, values in found if not name.startswith("initial_"))
 

@@ -10,6 +10,7 @@ from functools import cached_property, reduce
 import polars as pl
 
 from usage_platform.core.hit import slug
+from usage_platform.core.sparse import Values
 from usage_platform.sources.columns import Columns, among, holds
 from usage_platform.sources.reading import Reading
 from usage_platform.sources.values.numbers import read_numbers
@@ -22,7 +23,7 @@ SHARED_FIELDS = (
 
 Compute = Callable[[Columns, Reading, bytes], pl.Series]
 # Gives the names and values of properties.
-FindProperties = Callable[[Columns, Reading], Iterable[tuple[str, pl.Series]]]
+FindProperties = Callable[[Columns, Reading], Iterable[tuple[str, Values]]]
 
 
 @dataclass(frozen=True)

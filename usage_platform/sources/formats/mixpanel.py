@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from usage_platform.core.sparse import Values
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats import accounts, campaigns, distinct_ids, orders, senders
 from usage_platform.sources.formats.format import Format, Rule, column, conditional, shared, spelled
@@ -101,7 +102,7 @@ def _device(columns: Columns, *_: object) -> pl.Series:
     )
 
 
-def _properties(columns: Columns, _: Reading) -> Iterator[tuple[str, pl.Series]]:
+def _properties(columns: Columns, _: Reading) -> Iterator[tuple[str, Values]]:
     """The product's own come before Mixpanel's of the same name, as `city` before `$city`."""
     found = sorted(columns.rest(), key=lambda entry: "$" in entry[0])
     return ((name.removeprefix("properties."), values) for name, values in found if FORMAT.reads(name))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from usage_platform.core.sparse import Values
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats import accounts, campaigns, distinct_ids, orders, senders
 from usage_platform.sources.formats.format import Format, Rule, column, conditional, shared, spelled
@@ -69,13 +70,13 @@ def _device(columns: Columns, *_: object) -> pl.Series:
     return columns.text("properties.$device_type").str.to_lowercase()
 
 
-def _traits(columns: Columns, _: Reading) -> Iterator[tuple[str, pl.Series]]:
+def _traits(columns: Columns, _: Reading) -> Iterator[tuple[str, Values]]:
     """The person's properties that the product set. PostHog adds the browser's and the campaign's."""
     own = rf"(?!\$|utm_|({'|'.join(campaigns.CLICK_IDS)})$)"
     return (trait for record in _TRAITS for trait in columns.within(record) if re.match(own, trait[0]))
 
 
-def _properties(columns: Columns, _: Reading) -> Iterator[tuple[str, pl.Series]]:
+def _properties(columns: Columns, _: Reading) -> Iterator[tuple[str, Values]]:
     """The product's own come before PostHog's of the same name, as `host` before `$host`."""
     found = sorted(columns.within("properties."), key=lambda entry: entry[0].startswith("$"))
     return (

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from usage_platform.core import sparse
+from usage_platform.core.sparse import Values
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import campaigns, orders, senders
 from usage_platform.sources.formats.format import (
@@ -122,29 +124,31 @@ def _device(columns: Columns, *_: object) -> pl.Series:
     )
 
 
-def _own_columns(columns: Columns) -> Iterator[tuple[str, pl.Series]]:
+def _own_columns(columns: Columns) -> Iterator[tuple[str, Values]]:
     """A warehouse gives each trait or property a column of its own."""
     return ((name, values) for name, values in columns.rest() if "." not in name and FORMAT.reads(name))
 
 
-def _traits(columns: Columns, reading: Reading) -> Iterator[tuple[str, pl.Series]]:
+def _traits(columns: Columns, reading: Reading) -> Iterator[tuple[str, Values]]:
     """Those of identify calls. RudderStack has them in the context."""
     is_identify = columns.once(_call, reading) == "identify"
     if is_identify.any():
         found = [*columns.within("traits."), *columns.within("context.traits."), *_own_columns(columns)]
         found += columns.within("context_traits_")
-        yield from ((name, only(values, is_identify)) for name, values in found if key(name) != "email")
+        yield from (
+            (name, sparse.only(values, is_identify)) for name, values in found if key(name) != "email"
+        )
 
 
-def _other_properties(columns: Columns, reading: Reading) -> Iterator[tuple[str, pl.Series]]:
+def _other_properties(columns: Columns, reading: Reading) -> Iterator[tuple[str, Values]]:
     call, own = columns.once(_call, reading), list(_own_columns(columns))
     is_group, is_event = call == "group", ~call.is_in(["group", "identify"])
     if is_group.any():
         traits = (
             (name, values) for name, values in (*columns.within("traits."), *own) if key(name) != "email"
         )
-        yield from ((f"group_{name}", only(values, is_group)) for name, values in traits)
-    yield from ((name, only(values, is_event)) for name, values in own)
+        yield from ((f"group_{name}", sparse.only(values, is_group)) for name, values in traits)
+    yield from ((name, sparse.only(values, is_event)) for name, values in own)
 
 
 def _campaign(part: str) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from usage_platform.config.source import Source
+from usage_platform.core import rare
 from usage_platform.core.hit import mark_copies, slug
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.formats import FORMATS
@@ -83,7 +84,7 @@ def _tried(path: str, samples: Sequence[Sample], settings: dict[str, Any]) -> Pr
         reading = asdict(survey.reading)
         reasons = explain(sample.rows, reading)
         good = sample.rows.filter(reasons["reason"].is_null())
-        read, digest = to_hits(good, reading, b""), digests(good, reading)
+        read, digest = rare.spread(to_hits(good, reading, b"")), digests(good, reading)
         if digest is not None:
             read = mark_copies(read, digest.is_not_null() & ~digest.is_first_distinct())
         hits.append(read)

@@ -86,8 +86,6 @@ def first_of(*choices: pl.Series) -> pl.Series:
 
 def packed(columns: Sequence[pl.Series]) -> list[pl.Series]:
     """Each row's values moved to the front, so that a name does not depend on what other rows hold."""
-    if len(columns) == 1:
-        return list(columns)
     present = pl.select(
         pl.concat_list(column.alias(str(n)) for n, column in enumerate(columns)).list.drop_nulls()
     )
