@@ -7,8 +7,7 @@ import polars as pl
 import pytest
 
 from tests.support import hit
-from usage_platform.pipeline import overlap, staging, writer
-from usage_platform.pipeline.day_pass import DayPass
+from usage_platform.pipeline import writer
 from usage_platform.sample.exports import write_export
 from usage_platform.sample.story import tell_story
 
@@ -40,22 +39,3 @@ def test_few_kept_hits_wait_for_their_check_without_the_text_of_the_others(proje
     monkeypatch.setattr(writer, "detached", lambda rows: copied.append(rows.columns) or rows)
     project.run(*(hit(None if number else "a", day) for number in range(10) for day in (1, 2)))
     assert any("session.id" in columns for columns in copied)
-
-
-def test_a_day_of_text_with_many_clients_is_finished_before_the_next_is_read(project, monkeypatch):
-    monkeypatch.setattr(overlap, "CARRIED_BESIDE_TEXT", -1)
-    order, read_day, across_clients = [], staging.read_day, DayPass.across_clients
-
-    def read(*arguments):
-        order.append("read")
-        return read_day(*arguments)
-
-    def finish(self, results):
-        finished = across_clients(self, results)
-        order.append("finished")
-        return finished
-
-    monkeypatch.setattr(staging, "read_day", read)
-    monkeypatch.setattr(DayPass, "across_clients", finish)
-    project.run(*(hit("a", day) for day in (1, 2, 3)))
-    assert order == ["read", "finished"] * 3

@@ -1,6 +1,8 @@
 """A day's rows of the archive, in the hit schema."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -21,7 +23,8 @@ from usage_platform.tables.ordering import DELIVERY
 
 _SCHEMA = {"submission_date": pl.Date(), **FIELDS}
 _FILE, _DIGEST = "_file", "_digest"
-_LINES_AT_ONCE = 200_000
+_ROWS_AT_ONCE = 260_000
+_SLICES_AT_ONCE = 4
 
 
 def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) -> list[Piece]:
@@ -34,13 +37,17 @@ def pieces_of(store: Store, state: State, day: date, deliveries: Iterable[str]) 
 
 def read_piece(piece: Piece, day: date, key: bytes) -> pl.DataFrame:
     """A piece's hits, with the working columns that `combine` takes."""
-    # Text is several times the size of its hits, so only some of it is in memory at a time.
-    step = _LINES_AT_ONCE if piece.rows > _LINES_AT_ONCE and piece.is_text() else piece.rows
+    if piece.rows <= _ROWS_AT_ONCE or not piece.needs_parsing():
+        return _read_slice(piece, day, key)
+    # Parsing takes one core, and several times the memory of the hits. So each core has a slice at a time.
+    cores = min(pl.thread_pool_size(), _SLICES_AT_ONCE)
+    step = math.ceil(piece.rows / (cores * math.ceil(piece.rows / _ROWS_AT_ONCE / cores)))
     slices = (
         replace(piece, offset=piece.offset + start, rows=min(step, piece.rows - start))
         for start in range(0, piece.rows, step)
     )
-    return pl.concat([_read_slice(each, day, key) for each in slices], how="diagonal")
+    with ThreadPoolExecutor(cores) as threads:
+        return pl.concat(threads.map(partial(_read_slice, day=day, key=key), slices), how="diagonal")
 
 
 def _read_slice(piece: Piece, day: date, key: bytes) -> pl.DataFrame:

@@ -122,13 +122,10 @@ class Staging:
         def read(day: date) -> pl.DataFrame:
             return read_day(pieces(day), day, state.key)
 
-        def is_text(day: date) -> bool:
-            return any(piece.is_text() for piece in pieces(day))
-
         samples = self._shards(days)
         if len(samples) == 1 and engine.type == "local":
             carried_rows = self._carried_rows(days[0] - DAY)
-            yield from overlap.run_days(context, cache, days, read, is_text, carried_rows)
+            yield from overlap.run_days(context, cache, days, read, carried_rows)
             return
         day_pass = DayPass(context, cache)
         for day in days:

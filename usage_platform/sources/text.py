@@ -97,6 +97,11 @@ def as_utf8(file: Path, encoding: str, scratch: Path) -> Path:
 
 def lines(file: Path, column: str) -> Iterator[pl.DataFrame]:
     """Batches of the lines that are not blank, with their numbers. The file may be compressed."""
+    return (found for _, found in blocks_with_lines(file, column))
+
+
+def blocks_with_lines(file: Path, column: str) -> Iterator[tuple[pa.Buffer, pl.DataFrame]]:
+    """Each of the `blocks`, with its `lines`."""
     number = 1
     for block in blocks(file):
         found = _lines_of(block)
@@ -107,7 +112,7 @@ def lines(file: Path, column: str) -> Iterator[pl.DataFrame]:
         # Files joined with `cat` have a byte order mark at the start of any line.
         if found.str.starts_with(BOM.decode()).any():
             found = found.str.strip_prefix(BOM.decode())
-        yield pl.DataFrame({ROW: numbers, column: found}).filter(found.str.contains(r"[^\s\x1a]"))
+        yield block, pl.DataFrame({ROW: numbers, column: found}).filter(found.str.contains(r"[^\s\x1a]"))
 
 
 def blocks(file: Path) -> Iterator[pa.Buffer]:

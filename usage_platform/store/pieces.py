@@ -62,10 +62,11 @@ class Piece:
             f"copy. Else deliver a sound file, and take this one out: usage-platform withdraw {self.delivery}"
         )
 
-    def is_text(self) -> bool:
-        """Whether the rows are lines or delimited fields, which have still to be parsed."""
+    def needs_parsing(self) -> bool:
+        """Whether the rows are lines, delimited text or lists. Typed columns need little work."""
         empty = replace(self, rows=0).read().drop(ROW, strict=False)
-        return JSON_LINE in empty or LOG_LINE in empty or set(empty.dtypes) == {pl.String}
+        has_lists = any(isinstance(dtype, pl.List | pl.Map) for dtype in empty.dtypes)
+        return has_lists or JSON_LINE in empty or LOG_LINE in empty or set(empty.dtypes) == {pl.String}
 
     def read_numbered(self) -> pl.DataFrame:
         """The rows with their numbers in their file, which a file that was copied whole does not store."""

@@ -11,29 +11,25 @@ from usage_platform.sources import text
 from usage_platform.sources.csv import delimited
 from usage_platform.sources.reading import ROW, SEPARATOR
 
-_FILLED = r"[^\s\x1a]"
-
 
 def read(file: Path, names: Sequence[str]) -> Iterator[pl.DataFrame]:
     """Batches of rows, as `delimited.read` gives. A column is left out until some line has filled it."""
     layout, header = delimited.Layout("\t", "", None, names), "\t".join(names)
     filled: list[str] = []
-    next_row = 1
-    for block in delimited.utf8_blocks(file):
-        if not block.isascii():
-            # Files joined with `cat` have a byte order mark at the start of any line.
-            block = block.removeprefix(text.BOM).replace(b"\n" + text.BOM, b"\n")
-        content = f"{header}\n".encode() + block
-        lines = pl.read_lines(content, name=header).slice(1)
-        lines = lines.with_columns((pl.int_range(pl.len()) + next_row).alias(ROW))
-        next_row += lines.height
+    is_utf8 = False
+    for block, lines in text.blocks_with_lines(file, header):
+        content = b"".join((f"{header}\n".encode(), block))
+        # A byte outside UTF-8 has been spelled so.
+        if not is_utf8 and b"\\" in content and b"\\x" in content:
+            delimited.check_utf8(file)
+            is_utf8 = True
         rows = _cut_if_all_within(filled, content, lines[header], names)
         if rows is None:
             widths = lines[header].str.count_matches("\t", literal=True) + 1
-            is_whole, is_filled = widths == len(names), lines[header].str.contains(_FILLED)
-            others = lines.with_columns(widths.alias("width")).filter(~is_whole & is_filled)
-            yield delimited.malformed_rows({n: (line, width) for line, n, width in others.rows()}, layout)
-            lines, whole = lines.filter(is_whole & is_filled), io.BytesIO()
+            is_whole = widths == len(names)
+            others = lines.select(ROW, lines[header], widths.alias("width")).filter(~is_whole)
+            yield delimited.malformed_rows({n: (line, width) for n, line, width in others.rows()}, layout)
+            lines, whole = lines.filter(is_whole), io.BytesIO()
             lines.drop(ROW).write_csv(whole, quote_style="never")
             rows = _cut(names, whole.getvalue(), names)
             filled = [name for name in names if name in filled or rows[name].count()]
@@ -55,7 +51,7 @@ def _cut_if_all_within(
     """
     tabs = len(names) - 1
     found_tabs = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\t"))
-    if not wanted or found_tabs != tabs * (lines.len() + 1) or not lines.str.contains(_FILLED).all():
+    if not wanted or found_tabs != tabs * (lines.len() + 1):
         return None
     rows = _cut(wanted, content, names)
     cell_bytes = rows.select(pl.sum_horizontal(pl.all().str.len_bytes())).to_series()

@@ -151,8 +151,7 @@ def _arrow_batches(
         offset = sum(map(len, islice(stream, layout.skipped_lines)))
     if offset == file.stat().st_size:
         return
-    for _ in utf8_blocks(file):
-        pass
+    check_utf8(file)
     with pa.OSFile(str(file)) as stream:
         stream.seek(offset)
         try:
@@ -181,11 +180,10 @@ def _arrow_batches(
             raise limits.line_too_long("a row") from None
 
 
-def utf8_blocks(file: Path) -> Iterator[bytes]:
-    """Runs of whole lines. Refuses a line that is too long, or is not UTF-8."""
+def check_utf8(file: Path) -> None:
+    """Refuses a line that is too long, or is not UTF-8."""
     with file.open("rb") as stream:
-        # So only the last line of a block can be too long.
-        while block := stream.read(limits.LINE_BYTES) + stream.readline(limits.LINE_BYTES + 1):
+        while block := stream.read(limits.MB) + stream.readline(limits.LINE_BYTES + 1):
             if len(block) - block.rfind(b"\n", 0, -1) > limits.LINE_BYTES:
                 raise limits.line_too_long(f"line {_line_at(file, stream.tell() - 1):,}")
             try:
@@ -197,7 +195,6 @@ def utf8_blocks(file: Path) -> Iterator[bytes]:
                     f"line {line:,} is not UTF-8 text. Save the file as UTF-8, or set source.encoding "
                     "(Excel on Windows writes cp1252)."
                 ) from None
-            yield block
 
 
 def _line_at(file: Path, offset: int) -> int:

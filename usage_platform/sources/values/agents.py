@@ -66,7 +66,7 @@ def describe(agents: pl.Series, fields: list[str]) -> list[pl.Series]:
     """Those `FIELDS` of each agent, null where it does not say. Each distinct agent is parsed once."""
     texts, places = distinct_values(agents)
     distinct = texts.to_list()
-    known = {agent: _known[agent] for agent in distinct if agent in _known}
+    known = {agent: found for agent in distinct if (found := _known.get(agent))}
     if new := [agent for agent in distinct if agent not in known]:
         known.update(zip(new, _parse([agent[:_LONGEST] for agent in new]), strict=True))
         if len(_known) > _CACHE_SIZE:
