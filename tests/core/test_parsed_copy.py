@@ -1,4 +1,4 @@
-"""The parsed copy that the archive keeps of JSON lines never outlives them, or their settings."""
+"""The parsed copy that the archive keeps of lines never outlives them, or their settings."""
 
 import polars as pl
 import pytest
@@ -7,6 +7,7 @@ from tests.core.checks import day
 from tests.core.test_forget import traces
 from tests.support import hit
 from usage_platform.deliveries import corrections, forgetting
+from usage_platform.pipeline.raw import pieces_of
 from usage_platform.sources.json import parsed_copy, parsing
 
 
@@ -36,3 +37,26 @@ def test_new_settings_read_what_the_copy_left_out(copied):
     corrections.redo(copied.store, day(1), print)
     copied.run()
     assert sorted(copied.table("hits")["client_id"]) == ["ada-lovelace-phone", "bob-phone"]
+
+
+def test_a_logs_copy_gives_the_hits_of_its_lines_and_is_forgotten_with_them(project, monkeypatch):
+    monkeypatch.setattr(parsed_copy, "LEAST_LINES", 1)
+    project.configure(source={"format": "access_log"})
+    time = day(1).strftime("%d/%b/%Y:12:00:00 +0000")
+    lines = [
+        f'203.0.113.{number} - {user} [{time}] "GET /{number} HTTP/1.1" 200 - "-" "Mozilla/5.0 (X11)"\n'
+        for number, user in enumerate(("ada-lovelace", "bob", "-"))
+    ]
+    (project.folder / "inbox").mkdir(exist_ok=True)
+    (project.folder / "inbox" / "access.log").write_text("".join(lines) + "cut off\n")
+    project.run()
+    state = project.store.state.read()
+    (piece,) = pieces_of(project.store, state, day(1), state.deliveries)
+    assert ("_parsed.address" in piece.read_parsed(), piece.read().columns) == (True, ["_row", "_log"])
+    assert piece.hits(b"").equals(piece.hits(b"", piece.read()))
+
+    forgetting.forget(
+        project.store, forgetting.find_person(project.store, [], [("user_id", "ada-lovelace")]), print
+    )
+    project.run()
+    assert (traces(project, "ada-lovelace"), project.table("hits").height) == ([], 2)

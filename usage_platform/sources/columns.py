@@ -19,7 +19,6 @@ from usage_platform.sources.json.keys import Keys
 from usage_platform.sources.json.objects import TOO_DEEP
 from usage_platform.sources.json.pairs import SET_AT, Kind
 from usage_platform.sources.json.parsing import Parsed, parse
-from usage_platform.sources.logs import combined
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, PARSED, RESERVED, ROW, SEPARATOR
 from usage_platform.sources.values.distinct import distinct_rows
@@ -116,7 +115,7 @@ class Columns:
         elif JSON_LINE in rows:
             self._add_lines(parse_lines(rows, is_wanted, ids))
         elif LOG_LINE in rows:
-            self._add_log(rows, log_format)
+            self._add_lines(log_lines.parse(rows, log_format))
         own = {*RESERVED, *parsed_copy.column_names(rows.schema)}
         self._add_all(column for column in rows if column.name not in own)
         for spellings in self._spellings.values():
@@ -238,14 +237,6 @@ class Columns:
             else:
                 self._add_all([sparse.as_column(values).alias(name)])
         self.faults = parsed.faults if self.faults is None else first_of(self.faults, parsed.faults)
-
-    def _add_log(self, rows: pl.DataFrame, log_format: str | None) -> None:
-        parts, faults = log_lines.parse(rows, log_format)
-        self.names.update(combined.NAMES if "time" in parts and log_format is None else ())
-        self._add_all(
-            only(part, part != "-") if key(part.name) not in log_lines.AGENTS else part for part in parts
-        )
-        self.faults = faults if self.faults is None else first_of(self.faults, faults)
 
     def _add_all(self, columns: Iterable[pl.Series]) -> None:
         for column in columns:

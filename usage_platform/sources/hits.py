@@ -18,6 +18,7 @@ from usage_platform.sources.formats.format import Format
 from usage_platform.sources.measures import MEASURES, Measures
 from usage_platform.sources.reading import (
     JSON_LINE,
+    LOG_FIELDS,
     LOG_LINE,
     MALFORMED,
     PARSED,
@@ -100,7 +101,7 @@ def needless_columns(schema: pl.Schema, reading: dict[str, Any]) -> list[str]:
     if form.has_copies:
         return []
     if PARSED in schema:
-        return [JSON_LINE]
+        return [name for name in (JSON_LINE, LOG_LINE, LOG_FIELDS) if name in schema]
     return [name for name in schema if SEPARATOR in schema and name not in RESERVED and not form.reads(name)]
 
 

@@ -1,6 +1,6 @@
 """What is stored beside a delivery's rows, and within them, so that they read the same years later."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -44,6 +44,11 @@ class Reading:
     log_format: str | None = None
     table: str | None = None  # the maker's table that the delivery is named after, such as `identifies`
     version: int = 1  # of the readers that sorted the rows into days
+
+
+def holds_lines(columns: Iterable[str]) -> bool:
+    """Whether rows with these columns are whole lines, of JSON or of a log."""
+    return not {JSON_LINE, LOG_LINE}.isdisjoint(columns)
 
 
 def is_outdated(reading: Mapping[str, Any]) -> bool:

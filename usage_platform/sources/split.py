@@ -26,7 +26,7 @@ from usage_platform.sources.limits import MB, Refusal
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.measures import MEASURES
 from usage_platform.sources.parts import Parts, bytes_of
-from usage_platform.sources.reading import FAULT, JSON_LINE, RESERVED, UNDATED
+from usage_platform.sources.reading import FAULT, RESERVED, UNDATED, holds_lines
 from usage_platform.sources.survey import Survey, none_is_a_hit
 
 # A file of this many rows and not one hit is being read the wrong way. Fewer may just be bad rows.
@@ -135,14 +135,14 @@ def _sort(batches: Callable[[], Iterator[pl.DataFrame]], survey: Survey, parts: 
 
 def _copied_names(first: pl.DataFrame, survey: Survey) -> list[str] | None:
     """The keys that get a column in the parsed copy, by a delivery's first batch. None if it gets no copy."""
-    if JSON_LINE not in first or first.height < parsed_copy.LEAST_LINES:
+    if not holds_lines(first.columns) or first.height < parsed_copy.LEAST_LINES:
         return None
     return parsed_copy.common_names(survey.parse(first.gather_every(first.height // _SAMPLE_LINES + 1)))
 
 
 def _judged(survey: Survey, copied: list[str] | None, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """The rows as they are archived, and their days."""
-    if JSON_LINE not in rows:
+    if not holds_lines(rows.columns):
         return rows, survey.days(rows)
     parsed = survey.parse(rows)
     with_copy = rows.hstack(

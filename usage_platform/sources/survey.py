@@ -15,8 +15,9 @@ from usage_platform.sources.csv import headers
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.json.parsing import Parsed
 from usage_platform.sources.limits import Refusal
+from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.measures import AMOUNTS, MEASURES, TIMES, Measures
-from usage_platform.sources.reading import MALFORMED, SEPARATOR, VERSION, Reading
+from usage_platform.sources.reading import LOG_LINE, MALFORMED, SEPARATOR, VERSION, Reading
 from usage_platform.sources.values.numbers import decimal_clues
 from usage_platform.sources.values.times import date_clues, hour_votes
 
@@ -57,7 +58,11 @@ class Survey:
         self._doubtful_amounts: dict[str, str] = {}
 
     def parse(self, rows: pl.DataFrame) -> Parsed:
-        """All that the format reads of some lines of JSON."""
+        """All that the format reads of some lines of JSON or of a log."""
+        if LOG_LINE in rows:
+            parsed = log_lines.parse(rows, self.reading.log_format)
+            self.names |= parsed.names
+            return parsed
         parsed = parse_lines(rows, self.form.reads, self.form.id_inputs)
         self.names |= parsed.names
         return parsed

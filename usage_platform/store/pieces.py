@@ -13,7 +13,7 @@ from usage_platform.core.errors import DamagedStoreError, PastLimitError, StoreE
 from usage_platform.core.hit import FIELDS, flatten, with_fields
 from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.limits import Refusal
-from usage_platform.sources.reading import JSON_LINE, LOG_LINE, MALFORMED, ROW
+from usage_platform.sources.reading import MALFORMED, ROW, holds_lines
 from usage_platform.store.manifest import Delivery, weight_of
 
 PIECE_ROWS = 2_000_000
@@ -41,7 +41,7 @@ class Piece:
         return self._read(parsed_copy.without)
 
     def read_parsed(self) -> pl.DataFrame:
-        """Only what it takes to make hits of the rows. Lines of JSON give way to their parsed copy."""
+        """Only what it takes to make hits of the rows. Lines give way to their parsed copy."""
         return self._read(
             lambda rows: rows.drop(sources.needless_columns(rows.collect_schema(), self.reading))
         )
@@ -66,7 +66,7 @@ class Piece:
         """Whether the rows are lines, delimited text or lists. Typed columns need little work."""
         empty = replace(self, rows=0).read().drop(ROW, strict=False)
         has_lists = any(isinstance(dtype, pl.List | pl.Map) for dtype in empty.dtypes)
-        return has_lists or JSON_LINE in empty or LOG_LINE in empty or set(empty.dtypes) == {pl.String}
+        return has_lists or holds_lines(empty.columns) or set(empty.dtypes) == {pl.String}
 
     def read_numbered(self) -> pl.DataFrame:
         """The rows with their numbers in their file, which a file that was copied whole does not store."""

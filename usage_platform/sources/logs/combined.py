@@ -6,8 +6,6 @@ from usage_platform.sources.logs.addresses import HOPS, IP, is_public
 from usage_platform.sources.values.distinct import distinct_values
 from usage_platform.sources.values.series import first_of, only
 
-NAMES = ("host", "address", "forwarded", "user", "time", "request", "status", "bytes", "referrer", "agent")
-
 _QUOTED = r'(?:[^"\\]|\\.)*'
 _ANSWER = "^ [0-9]{3} (?:[0-9]+|-) ?$"
 # Another layout: the referrer and the agent have changed places, or an address has taken one of them.
@@ -115,7 +113,9 @@ def _heads(heads: pl.Series) -> pl.DataFrame:
     has_more = pl.col("user").str.contains(f" (?:{_DOMAIN}|{HOPS}|-)$|^{HOPS}$")
     is_quoted_right = pl.col("head").str.count_matches('"', literal=True).is_in([0, 2])
     return parts.select(
-        *NAMES[1:4],
+        "address",
+        "forwarded",
+        "user",
         host=pl.coalesce("host", "late_host").str.replace(" ", ":"),
         fits=address.is_not_null()
         & ~is_unclear.fill_null(False)
