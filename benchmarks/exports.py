@@ -98,8 +98,8 @@ def write_bare(rows: pl.DataFrame, file: Path) -> None:
 
 
 def write_gzipped(hits: pl.DataFrame, file: Path) -> None:
-    with pa.output_stream(str(file), compression="gzip") as stream:
-        stream.write(hits.write_ndjson().encode())
+    # Twice as quick to write as gzip's usual level, and as quick to read.
+    file.write_bytes(pa.Codec("gzip", compression_level=3).compress(hits.write_ndjson().encode()))
 
 
 def lines(hits: pl.DataFrame) -> pl.Series:
@@ -165,5 +165,10 @@ EXPORTS = {
     "mixed-key": Export("native", _bare(with_mixed_key)),
 }
 
+
+def export(name: str, hits: Path, out: Path) -> None:
+    EXPORTS[name].write(pl.read_parquet(hits), out)
+
+
 if __name__ == "__main__":
-    EXPORTS[sys.argv[1]].write(pl.read_parquet(sys.argv[2]), Path(sys.argv[3]))
+    export(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))

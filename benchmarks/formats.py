@@ -1,33 +1,34 @@
 """The cases of compare.py for each format of exports.py, and for files that are sparse or unclean."""
 
 import shutil
-import sys
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import yaml
 
-from benchmarks.exports import EXPORTS
+from benchmarks.exports import EXPORTS, export
 from benchmarks.peer_readers import READERS
-from benchmarks.projects import HERE, REPEATS, Bench, Row, peer, require_agreement, run
-from benchmarks.timing import Timing, median, timed
+from benchmarks.projects import REPEATS, Bench, Row, peer, require_agreement, run
+from benchmarks.timing import Timing, median
 
 
 def project_for(bench: Bench, name: str) -> Path:
     """An empty project whose source has this format."""
-    project, export = bench.project(name, []), EXPORTS[name]
+    project = bench.project(name, [])
     settings = yaml.safe_load((project / "usage.yaml").read_text())
-    source = {"format": export.format, "columns": export.columns}
+    source = {"format": EXPORTS[name].format, "columns": EXPORTS[name].columns}
     (project / "usage.yaml").write_text(yaml.safe_dump(settings | {"source": source}))
     return project
 
 
 def deliver_as(project: Path, name: str, files: list[Path]) -> None:
-    """Writes the files in this format, each in a process that takes its memory with it."""
-    for file in files:
-        export = project / "inbox" / f"{file.stem}.{name}"
-        timed(sys.executable, "-m", "benchmarks.exports", name, file, export, cwd=HERE.parent)
+    """Writes the files in this format, two at a time, in processes that take their memory with them."""
+    outs = [project / "inbox" / f"{file.stem}.{name}" for file in files]
+    with ProcessPoolExecutor(2, get_context("spawn")) as processes:
+        list(processes.map(partial(export, name), files, outs))
 
 
 def month(name: str, bench: Bench) -> Iterator[Row]:
