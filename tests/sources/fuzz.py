@@ -5,7 +5,6 @@
 What it finds goes into test_fuzz.py.
 """
 
-import os
 import sys
 from contextlib import suppress
 from functools import partial
@@ -16,8 +15,6 @@ from unittest.mock import patch
 if __name__ == "__main__":
     import atheris
 
-    # Compiled code would show the search no coverage.
-    os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
     # Before the readers are imported, and for as long as the process runs.
     atheris.instrument_imports(include=["usage_platform"]).__enter__()
 
@@ -25,7 +22,6 @@ import polars as pl
 
 from usage_platform.config.source import Source
 from usage_platform.core.errors import InputError
-from usage_platform.core.sparse import as_column
 from usage_platform.sources import explain, split_file, to_hits
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.json import parsing
@@ -45,7 +41,7 @@ def json_lines(content):
     def read(many_lines):
         with patch.object(parsing, "MANY_LINES", many_lines):
             columns = Columns(rows, ids=("id", "ids.*"))
-        return columns.faults.to_list(), {n: as_column(v).to_list() for n, v in columns.rest() if v.count()}
+        return columns.faults.to_list(), {n: v.to_list() for n, v in columns.rest() if v.count()}
 
     assert read(1) == read(sys.maxsize)
 

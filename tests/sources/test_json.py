@@ -11,7 +11,7 @@ from tests.sources.fuzz import json_lines
 from usage_platform.core import rare
 from usage_platform.core.errors import InputError
 from usage_platform.sources import explain, hits, to_hits
-from usage_platform.sources.json import parsed_copy
+from usage_platform.sources.json import parsed_copy, shapes
 from usage_platform.sources.json import parsing as json_values
 
 READING = {"format": "native", "columns": {}, "site_id": None}
@@ -32,6 +32,7 @@ def filled(lines):
 @pytest.fixture(autouse=True)
 def few_are_many(monkeypatch):
     monkeypatch.setattr(json_values, "MANY_LINES", 10)
+    monkeypatch.setattr(json_values, "SAMPLE_LINES", 5)
 
 
 @pytest.fixture
@@ -175,7 +176,9 @@ def test_a_key_that_is_an_object_in_some_lines_keeps_to_the_quick_way(slow_lines
     assert slow_lines == []
 
 
-def test_sparse_keys_keep_to_the_quick_way(slow_lines):
+def test_sparse_keys_keep_to_the_quick_way(slow_lines, monkeypatch):
+    monkeypatch.setattr(shapes, "MANY_KEYS", 4)
+    monkeypatch.setattr(json_values, "SAMPLE_LINES", 12)
     found = filled([line(json.dumps({f"p{n}": n / 2}), "properties") for n in range(40)])
     assert [hit[f"properties.p{n}"] for n, hit in enumerate(found)] == [f"{n / 2:g}" for n in range(40)]
     assert slow_lines == []

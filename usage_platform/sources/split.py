@@ -137,7 +137,7 @@ def _copied_names(first: pl.DataFrame, survey: Survey) -> list[str] | None:
     """The keys that get a column in the parsed copy, by a delivery's first batch. None if it gets no copy."""
     if not holds_lines(first.columns) or first.height < parsed_copy.LEAST_LINES:
         return None
-    return list(survey.parse(first.gather_every(first.height // _SAMPLE_LINES + 1)).columns)
+    return parsed_copy.common_names(survey.parse(first.gather_every(first.height // _SAMPLE_LINES + 1)))
 
 
 def _judged(survey: Survey, copied: list[str] | None, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:

@@ -1,156 +1,162 @@
-"""Cuts the values out of many lines at once, with `scanner`: many times quicker than line by line."""
+"""Cuts the values out of lines that fit a shape, with DuckDB: many times quicker than line by line."""
 
 import json
-from collections import Counter
+from functools import cache
+from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
-import pyarrow as pa
-from numpy.typing import NDArray
 
-from usage_platform.sources.json import objects, pairs, scanner
+from usage_platform.core import sparse
+from usage_platform.sources.json import objects, pairs
 from usage_platform.sources.json.keys import Keys
-from usage_platform.sources.json.scanner import KEY, KEYS, LISTS, PARENT, ROW, VALUES, Found, Text
-from usage_platform.sources.limits import MB
+from usage_platform.sources.json.shapes import Shape
 from usage_platform.sources.values.series import first_of, only
 
-# A name has a column if one line in so many has a value of it. The other values are cells.
-_RAREST_COLUMN = 12
-# The scanner counts in 32 bits, so lines beyond these bytes are not read.
-_MOST_BYTES = 1024 * MB
-# A copy of so many bytes stays in the processor's cache while it is scanned.
-_SLICE_BYTES = MB
-# The scanner reads and writes some bytes ahead.
-_MARGIN = 24
-_MOST_UNWANTED_NAMES = 300
-_IS_PLAIN_NUMBER = r"^(?:-?[0-9]+\.[0-9]*[1-9]|-?[1-9][0-9]*\.0)$"
-_LISTS = {None: scanner.TEXT, "plain": scanner.PLAIN_PAIRS, "typed": scanner.TYPED_PAIRS}
-_FIRST_KEYS = json.dumps({"": dict.fromkeys(("key", "value", pairs.SET_AT, *pairs.TYPES))})
+if TYPE_CHECKING:
+    import duckdb
+
+_IS_AS_WRITTEN = r'^(?:"[^\\]*"|true|false|-?[0-9]+|-?[0-9]+\.[0-9]*[1-9]|(?:0|-?[1-9][0-9]{0,14})\.0)$'
+_IS_FRACTION = r"^-?[0-9]+[.e]"
+_IS_SMALL_AND_WHOLE = r"^-?[0-9]{1,15}\.0$"
 
 
 class Cut:
-    """The values of those lines that `is_read` marks. A name's value in its column comes before its cells."""
+    """The values of lines of one shape. Those of the `doubtful` rows may be wrong, and must be read again."""
 
-    def __init__(self, lines: pl.Series, keys: Keys) -> None:
+    def __init__(self, lines: pl.Series, shape: Shape, keys: Keys) -> None:
+        self.columns: dict[str, pl.Series] = {}
+        self.cells: list[pl.DataFrame] = []
+        self.doubtful: list[pl.Series] = []
         self._keys = keys
-        sizes = lines.str.len_bytes().fill_null(0).cast(pl.Int64) + 1
-        self._found = found = _with_room_for(min(int(sizes.sum()), _MOST_BYTES) + len(_FIRST_KEYS) + 1)
-        self._scan(pl.Series([_FIRST_KEYS]))
-        found.counts[VALUES], found.keys[: found.counts[KEYS], scanner.SEEN] = 1, 0
-        self.is_read = pl.Series(self._scan(lines))
-        self.names: set[str] = set()
-        self._arrange(self._wanted_names())
+        self._every_row = pl.int_range(lines.len(), dtype=pl.UInt32, eager=True)
+        self._add_objects(shape, self._decoded(lines, shape.object_type(), self._every_row), self._every_row)
 
-    def _scan(self, lines: pl.Series) -> NDArray[np.bool_]:
-        lines, found, row = lines.fill_null(""), self._found, 0
-        starts = np.append(0, (lines.str.len_bytes().cast(pl.Int64) + 1).cum_sum().to_numpy())
-        is_read, padding = np.zeros(lines.len(), np.bool_), pl.Series(["\0" * _MARGIN])
-        while row < lines.len():
-            end = min(int(starts.searchsorted(starts[row] + _SLICE_BYTES)), lines.len())
-            if starts[end] > _MOST_BYTES:
-                break
-            joined = pl.concat([lines[row:end], padding]).str.join("\0")
-            content = joined.to_arrow(compat_level=pl.CompatLevel.newest()).buffers()[2]
-            row = scanner.scan(
-                _as_text(np.frombuffer(content, np.uint8)), starts[: end + 1], row, found, is_read
-            )
-            if row < end:
-                asked = found.counts[scanner.ASKED]
-                found.keys[asked, LISTS] = _LISTS[self._keys.pairs(self._key(asked))]
-        return is_read
+    def _decoded(self, texts: pl.Series, dtype: object, rows: pl.Series) -> pl.Series:
+        values = _from_json(texts, dtype)
+        if values.null_count() > texts.null_count():
+            self.doubtful.append(rows.filter(values.is_null() & texts.is_not_null()))
+        return values
 
-    def _key(self, number: int) -> str:
-        start, size = self._found.keys[number, [scanner.START, scanner.SIZE]]
-        return self._found.key_words[start:].view(np.uint8)[:size].tobytes().decode()
+    def _add(self, shape: Shape, values: pl.Series, rows: pl.Series) -> None:
+        if values.null_count() == values.len():
+            return
+        if shape.type() == "JSON":
+            self._add_json(shape, values, rows)
+        elif shape.pairs:
+            self._add_pairs(shape, values, rows)
+        elif shape.fields is not None:
+            self._add_objects(shape, values, rows)
+        else:
+            self._keep(shape.name, values, rows)
 
-    def _wanted_names(self) -> dict[int, str]:
-        """By the numbers of the keys that have values. Also fills `names`."""
-        keys = self._found.keys[: self._found.counts[KEYS]]
-        prefixes, wanted, unwanted = {0: ""}, dict[int, str](), set[int]()
-        for number, (parent, count) in enumerate(keys[1:, [PARENT, scanner.SEEN]].tolist(), 1):
-            if abs(parent) in unwanted and len(unwanted) > _MOST_UNWANTED_NAMES:
-                unwanted.add(number)
-                continue
-            name = prefixes[abs(parent)] + self._key(number)
-            prefixes[number] = f"{name}."
-            self.names.update([name] if count else [])
-            if abs(parent) in unwanted or not self._keys.is_wanted(name):
-                unwanted.add(number)
-            elif count:
-                wanted[number] = name
-        return wanted
+    def _add_json(self, shape: Shape, cells: pl.Series, rows: pl.Series) -> None:
+        if shape.fields is not None:
+            is_object = cells.str.starts_with("{")
+            self._add_objects(shape, self._decoded(only(cells, is_object), shape.object_type(), rows), rows)
+            cells = only(cells, ~is_object)
+        if shape.pairs:
+            is_list = cells.str.starts_with("[")
+            self._add_pairs(shape, self._decoded(only(cells, is_list), shape.pairs_type(), rows), rows)
+            cells = only(cells, ~is_list)
+        if self._keys.is_id(shape.name):
+            self.doubtful.append(rows.filter(_may_lack_digits(cells)))
+        self._keep(shape.name, _texts(cells), rows)
 
-    def _arrange(self, names: dict[int, str]) -> None:
-        """Puts the values of the named keys into `columns` and `cells`."""
-        found, height = self._found, self.is_read.len()
-        filled = Counter[str]()
-        for number, name in names.items():
-            filled[name] += int(found.keys[number, scanner.FILLED])
-        # Arrow cuts a column's name off at a zero byte.
-        common = [name for name in filled if filled[name] * _RAREST_COLUMN >= height and "\0" not in name]
-        firsts = {name: place * height for place, name in enumerate(common)}
-        first_cell, cells = len(common) * height, np.empty(filled.total(), np.int32)
-        views = np.zeros((first_cell + cells.size, 2), np.uint64)
-        is_json, count = np.zeros(len(views), np.bool_), 0
-        # Pairs come last, and so give way to other keys of their name.
-        for is_pair in (False, True):
-            if numbers := [number for number in names if (found.keys[number, PARENT] < 0) == is_pair]:
-                starts = np.full(found.counts[KEYS], -1)
-                starts[numbers] = [firsts.get(names[number], first_cell) for number in numbers]
-                count = scanner.place(found, starts, views, is_json, cells, count)
-
-        def texts(first: int, keys: pl.Series) -> pl.Series:
-            values, marks = self._viewed(views[first:][: keys.len()]), is_json[first:][: keys.len()]
-            return _spelled(values, pl.Series(marks), keys.is_in(ids)) if marks.any() else values
-
-        ids = list(filter(self._keys.is_id, filled))
-        self.columns = {
-            name: texts(first, pl.Series([name]).new_from_index(0, height)) for name, first in firsts.items()
+    def _add_objects(self, shape: Shape, values: pl.Series, rows: pl.Series) -> None:
+        nested = {
+            key: each for key, each in (shape.fields or {}).items() if each.is_nested and key.isprintable()
         }
-        rows, keys = (pl.Series(found.values[:, field][cells[:count]]) for field in (ROW, KEY))
-        keys = pl.Series(map(names.get, range(found.counts[KEYS])), dtype=pl.String).gather(keys)
-        self.cells = pl.DataFrame(
-            {"row": rows.cast(pl.UInt32), "key": keys, "value": texts(first_cell, keys)}
-        )
-        if not rows.is_sorted():
-            self.cells = self.cells.sort("row", maintain_order=True)
+        # `{"a.b": 1}` has the name of `{"a": {"b": 2}}`, and the order in the line says which comes first.
+        taken = tuple(f"{key}." for key in nested)
+        if not shape.is_map:
+            for column in values.struct.unnest():
+                if (each := (shape.fields or {}).get(column.name)) and column.name.startswith(taken):
+                    self.doubtful.append(rows.filter(column.is_not_null()))
+                elif each:
+                    self._add(each, column.alias(""), rows)
+            return
+        found = _exploded(values.map.entries(), rows).drop_nulls("value")
+        for key, each in nested.items():
+            own = found.filter(found["key"] == key)
+            self._add_json(each, own["value"], own["row"])
+            self.doubtful.append(found["row"].filter(found["key"].str.starts_with(f"{key}.")))
+        found = found.filter(~pl.col("key").is_in(list(nested))) if nested else found
+        self._keep_cells(shape.prefix, found, _texts(found["value"]), [found["value"]])
 
-    def _viewed(self, views: NDArray[np.uint64]) -> pl.Series:
-        found, is_filled = self._found, np.packbits(views[:, 0] != 0, bitorder="little")
-        text = found.text.bytes[: found.values[found.counts[VALUES] - 1, scanner.END]]
-        buffers = [pa.py_buffer(each) for each in (is_filled, views, text)]
-        return pl.Series(pa.Array.from_buffers(pa.string_view(), len(views), buffers))
+    def _add_pairs(self, shape: Shape, lists: pl.Series, rows: pl.Series) -> None:
+        found = _exploded(lists, rows)
+        self.doubtful.append(found["row"].filter(found["key"].fill_null("") == ""))
+        if shape.pairs == "plain":
+            self._keep_cells(shape.prefix, found, _texts(found["value"]), [found["value"]])
+            return
+        text, whole, *fractions = (found["value"].struct.field(name) for name in pairs.TYPES)
+        values = first_of(*(only(each, each != "") for each in (text, whole, *map(_texts, fractions))))
+        self._keep_cells(shape.prefix, found, values, fractions)
+
+    def _keep(self, name: str, values: pl.Series, rows: pl.Series) -> None:
+        if rows is self._every_row:
+            self.columns[name] = values
+        else:
+            self.cells.append(rows.to_frame("row").with_columns(key=pl.lit(name), value=values))
+
+    def _keep_cells(
+        self, prefix: str, found: pl.DataFrame, values: pl.Series, cells: list[pl.Series]
+    ) -> None:
+        """`cells` are the JSON that the values are from."""
+        keys = found["key"].drop_nulls().unique()
+        if ids := [key for key in keys if self._keys.is_id(prefix + key)]:
+            is_id = found["key"].is_in(ids)
+            self.doubtful += [found["row"].filter(_may_lack_digits(only(each, is_id))) for each in cells]
+        # Unlike joining the texts, this keeps one copy of each name.
+        names = found["key"].replace_strict(keys, prefix + keys, default=None, return_dtype=pl.String)
+        self.cells.append(found.select("row", key=names, value=values))
 
 
-def _with_room_for(size: int) -> Found:
-    """Room for the most that so many bytes can hold. What is not used of it takes no memory."""
-    found = Found(
-        text=_as_text(np.empty(size + _MARGIN, np.uint8)),
-        values=np.empty((size // 4 + 1, 4), np.int32),
-        keys=np.zeros((scanner.MOST_KEYS, scanner.KEY_FIELDS), np.int64),
-        key_words=np.empty(8 * scanner.MOST_KEYS, np.uint64),
-        slots=np.zeros(2 * scanner.MOST_KEYS, np.uint16),
-        counts=np.zeros(4, np.int64),
-        stack=np.zeros((scanner.DEEPEST + 1, 2), np.int64),
+def _exploded(lists: pl.Series, rows: pl.Series) -> pl.DataFrame:
+    found = sparse.from_lists(lists)
+    return found.with_columns(row=rows.gather(found["row"]))
+
+
+def _may_lack_digits(cells: pl.Series) -> pl.Series:
+    """DuckDB makes a float of a fraction, but an id keeps its digits."""
+    return cells.str.contains(_IS_FRACTION) & ~cells.str.contains(_IS_SMALL_AND_WHOLE)
+
+
+def _texts(cells: pl.Series) -> pl.Series:
+    """As `objects.text` spells cells of JSON."""
+    if cells.null_count() == cells.len():
+        return cells
+    texts = cells.str.strip_suffix(".0").str.strip_chars('"')
+    if (others := cells.filter(~cells.str.contains(_IS_AS_WRITTEN)).unique()).is_empty():
+        return texts
+    return cells.replace_strict(
+        others, pl.Series(map(objects.text_of_json, others), dtype=pl.String), default=texts
     )
-    # The first key and the first value stand for none.
-    found.values[0], found.counts[[KEYS, VALUES]] = 0, 1
-    return found
 
 
-def _as_text(content: NDArray[np.uint8]) -> Text:
-    words: NDArray[np.uint64] = np.ndarray(content.size - 7, np.uint64, content, strides=(1,))
-    return Text(content, words)
+def _from_json(texts: pl.Series, dtype: object) -> pl.Series:
+    """Null where a text is no JSON, or repeats a key of a map."""
+    import duckdb
+
+    with _connection().cursor() as cursor:
+        cursor.register("texts", texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest()))
+
+        def select(values: str) -> pl.Series:
+            found = cursor.sql(f"SELECT {values} FROM texts", params=[json.dumps(dtype)])
+            return pl.DataFrame(found.to_arrow_table()).to_series().alias("")
+
+        try:
+            return select("from_json(text, $1)")
+        except duckdb.InvalidInputException:
+            # Not at first, since it copies all values.
+            return select("TRY(from_json(text, $1))")
 
 
-def _spelled(values: pl.Series, is_json: pl.Series, is_id: pl.Series) -> pl.Series:
-    """With those that are still JSON as `objects.text` spells them. Polars does most numbers alike."""
-    cells = only(values, is_json)
-    numbers = only(cells, ~is_id).cast(pl.Float64, strict=False).cast(pl.String)
-    texts = only(numbers.str.strip_suffix(".0"), numbers.str.contains(_IS_PLAIN_NUMBER))
-    for as_id in (False, True):
-        left = only(cells, texts.is_null() & (is_id == as_id))
-        if (distinct := left.drop_nulls().unique()).len():
-            spelled = pl.Series([objects.text_of_json(each, as_id) for each in distinct], dtype=pl.String)
-            texts = first_of(texts, left.replace_strict(distinct, spelled, default=None))
-    return texts.zip_with(is_json, values)
+@cache
+def _connection() -> "duckdb.DuckDBPyConnection":
+    """One of its own, since a program may have told the default one to give up the order of rows."""
+    import duckdb
+
+    # Its callers work on several batches at once already.
+    settings = {"threads": 1, "autoinstall_known_extensions": False, "arrow_large_buffer_size": True}
+    return duckdb.connect(config={**settings})

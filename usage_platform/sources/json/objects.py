@@ -86,8 +86,8 @@ def text(value: object, is_id: bool = False) -> str | None:
     return whole_characters(value if isinstance(value, str) else _ENCODER.encode(value))
 
 
-def text_of_json(cell: str, is_id: bool) -> str | None:
-    return text(_DECODER.decode(cell), is_id)
+def text_of_json(cell: str) -> str | None:
+    return text(_DECODER.decode(cell))
 
 
 def whole_characters(written: str) -> str:

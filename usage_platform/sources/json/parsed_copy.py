@@ -12,8 +12,13 @@ from usage_platform.sources.reading import PARSED
 from usage_platform.sources.values.series import nulls
 
 LEAST_LINES = 5_000
-# Of the common keys' columns. The other values are pairs in the column `PARSED`.
+# A key has a column if one line in so many fills it. The other values are pairs in the column `PARSED`.
+_RAREST_COLUMN = 100
 _PREFIX = f"{PARSED}."
+
+
+def common_names(sample: Parsed) -> list[str]:
+    return [name for name, each in sample.columns.items() if each.count() * _RAREST_COLUMN >= each.len()]
 
 
 def as_columns(parsed: Parsed, names: list[str]) -> pl.DataFrame:

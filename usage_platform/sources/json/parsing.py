@@ -1,6 +1,7 @@
 """The values of JSON lines, as text.
 
-`objects` defines how a line is read. Among many lines, `cells` gives the same values for all ordinary ones.
+`objects` defines how a line is read. Among many lines, a sample shows their shape, and `cells` gives the same
+values for all lines that fit it at once.
 """
 
 from collections.abc import Iterator
@@ -11,11 +12,15 @@ import polars as pl
 from usage_platform.core.sparse import CELLS
 from usage_platform.sources import limits
 from usage_platform.sources.json import objects
+from usage_platform.sources.json.cells import Cut
 from usage_platform.sources.json.keys import Keys
-from usage_platform.sources.values.series import nulls
+from usage_platform.sources.json.shapes import Shape
+from usage_platform.sources.values.series import nulls, only
 
 # Fewer lines are read sooner one by one.
 MANY_LINES = 500
+SAMPLE_LINES = 100
+_MOST_SAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -36,17 +41,37 @@ def parse(lines: pl.Series, keys: Keys) -> Parsed:
     is_left = lines.is_not_null()
     columns, cells, names = dict[str, pl.Series](), pl.DataFrame(schema=CELLS), set[str]()
     if lines.count() >= MANY_LINES:
-        # Only now, since Numba takes a while to load.
-        from usage_platform.sources.json.cells import Cut
-
-        cut = Cut(lines, keys)
-        columns, cells, names = cut.columns, cut.cells, cut.names
-        is_left &= ~cut.is_read
+        shape, fits = _find_shape(lines, keys)
+        cut = Cut(only(lines, fits), shape, keys)
+        columns, cells, names = cut.columns, pl.concat([cells, *cut.cells]), set(shape.names())
+        if (doubtful := pl.concat([cells["row"].clear(), *cut.doubtful]).unique().sort()).len():
+            fits = fits.scatter(doubtful, False)
+            columns = {name: only(values, fits) for name, values in columns.items()}
+            cells = cells.filter(fits.gather(cells["row"]))
+        is_left &= ~fits
     others, faults = _parse_each(lines, is_left.arg_true(), keys)
-    found = others["key"].unique().to_list()
-    limits.check_columns_early(len(names.union(found)))
-    others = others.filter(pl.col("key").is_in(list(filter(keys.is_wanted, found)))).drop_nulls()
-    return Parsed(columns, pl.concat([cells, others]), names.union(found), faults)
+    cells = pl.concat([cells, others])
+    found = cells["key"].drop_nulls().unique().to_list()
+    limits.check_columns_early(len(found))
+    if unwanted := [name for name in found if not keys.is_wanted(name)]:
+        cells = cells.filter(~pl.col("key").is_in(unwanted))
+    return Parsed(columns, cells.drop_nulls(), names.union(found), faults)
+
+
+def _find_shape(lines: pl.Series, keys: Keys) -> tuple[Shape, pl.Series]:
+    """Learns from lines that do not fit yet for as long as that pays. Also returns which lines fit."""
+    shape, fits = Shape(), pl.repeat(False, lines.len(), eager=True)
+    left = lines.is_not_null().arg_true()
+    for _ in range(_MOST_SAMPLES):
+        for line in lines.gather(left.gather_every(left.len() // SAMPLE_LINES + 1)):
+            if isinstance(found := objects.decode(line), dict):
+                shape.learn(found, keys)
+        fit = shape.fits(lines.gather(left))
+        fits.scatter(left.filter(fit), True)
+        left = left.filter(~fit)
+        if left.len() < MANY_LINES or fit.sum() < SAMPLE_LINES:
+            break
+    return shape, fits
 
 
 def _parse_each(lines: pl.Series, rows: pl.Series, keys: Keys) -> tuple[pl.DataFrame, pl.Series]:
