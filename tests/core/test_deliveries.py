@@ -30,7 +30,7 @@ def test_a_damaged_archive_file_is_named_with_the_mend(project):
 
 
 def test_too_many_keys_within_texts_are_named_with_the_mend(project, monkeypatch):
-    monkeypatch.setattr("usage_platform.sources.hits.JSON_SLICE_ROWS", 2)
+    monkeypatch.setattr("usage_platform.sources.hits.SLICE_LINES", 2)
     monkeypatch.setattr("usage_platform.sources.limits.COLUMNS", 10)
     lines = [json.dumps({**hit("a"), "properties": json.dumps({f"k{n}": 1})}, default=str) for n in range(30)]
     (project.folder / "inbox" / "day.json").write_text("\n".join(lines))

@@ -5,6 +5,7 @@
 What it finds goes into test_fuzz.py.
 """
 
+import re
 import sys
 from contextlib import suppress
 from functools import partial
@@ -22,9 +23,11 @@ import polars as pl
 
 from usage_platform.config.source import Source
 from usage_platform.core.errors import InputError
-from usage_platform.sources import explain, split_file, to_hits
+from usage_platform.sources import explain, split_file, text, to_hits
 from usage_platform.sources.columns import Columns
+from usage_platform.sources.csv import bare
 from usage_platform.sources.json import parsing
+from usage_platform.sources.limits import Refusal
 from usage_platform.sources.logs import combined
 from usage_platform.sources.values.numbers import read_numbers
 from usage_platform.sources.values.times import read_times
@@ -53,6 +56,21 @@ def log_lines(content):
     for line, part in zip(lines.filter(fits), parts.filter(fits).to_dicts(), strict=True):
         tail = '[{time}] "{request}" {status} {bytes}'.format(**part)
         assert tail + ("" if part["agent"] is None else ' "{referrer}" "{agent}"'.format(**part)) in line
+
+
+def bare_lines(content):
+    """Tab-separated lines that are cut in blocks give the cells that `split` does, or are set aside."""
+    expected, found = {}, {}
+    for number, line in enumerate(_lines(content), 1):
+        line = line.removesuffix("\r").removeprefix("\ufeff")
+        # What counts as blank, and where a lone CR stays, is tested by example.
+        if re.fullmatch(r"[^\r]*\w[^\r]*", line):
+            expected[number] = line.split("\t") if line.count("\t") == 2 else line
+    with TemporaryDirectory() as folder, patch.object(text, "BLOCK_BYTES", 8), suppress(Refusal):
+        (file := Path(folder, "file")).write_bytes(content)
+        for row in (row for rows in bare.read(file, tuple("abc")) for row in rows.to_dicts()):
+            found[row["_row"]] = row.get("_malformed") or [row.get(name) or "" for name in "abc"]
+        assert {number: found.get(number) for number in expected} == expected
 
 
 def values(read, content):
@@ -89,10 +107,22 @@ TARGETS = {
         ],
     ),
     "combined": (log_lines, [_COMBINED]),
+    "bare": (
+        bare_lines,
+        [
+            "first\t\tline\n" + rest
+            for rest in (
+                "a\t\tb\r\nc\t\td\ne\tfills\tf\n\n\ufeffg\t\th",
+                "a\t\nc\t\td\t\n",
+                "a\t1\tb\nc\t\td\t.",
+            )
+        ],
+    ),
     "times": (
         partial(values, partial(read_times, zone="Europe/Berlin", day_zone="UTC", date_order="dmy")),
         [
             "2026-01-31T12:00:00.123+01:00\n2026-03-29 02:30:00",
+            "2026-01-31 12:00:00.123456Z\n2026-01-31T12:00:01Z\n2026-01-31 12:00Z",
             "1769860800\n1769860800123",
             "31 Jan 2026 1:05 pm",
         ],

@@ -217,7 +217,7 @@ def test_the_copy_names_no_key_that_its_days_lines_lack(take, monkeypatch):
 def test_slices_give_the_hits_of_the_whole(monkeypatch):
     rows = pl.DataFrame({"_json": [line(n, f"p{9 - n}") for n in range(7)]})
     whole = to_hits(rows, READING, b"")
-    monkeypatch.setattr(hits, "JSON_SLICE_ROWS", 2)
+    monkeypatch.setattr(hits, "SLICE_LINES", 2)
     assert to_hits(rows, READING, b"").equals(whole)
 
 

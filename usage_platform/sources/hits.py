@@ -26,9 +26,11 @@ from usage_platform.sources.reading import (
     ROW,
     SEPARATOR,
     Reading,
+    holds_lines,
 )
 from usage_platform.sources.values import agents
 from usage_platform.sources.values.currencies import read_currencies
+from usage_platform.sources.values.distinct import sharing_text
 from usage_platform.sources.values.series import (
     as_json,
     as_text,
@@ -45,7 +47,7 @@ from usage_platform.sql.conditions import compile_condition
 if TYPE_CHECKING:
     from usage_platform.config.source import Source
 
-JSON_SLICE_ROWS = 50_000
+SLICE_LINES = 50_000
 
 _PAGEVIEWS = {"pageview", "page", "pageviewed", "screen", "screenview", "screenviewed"}
 _NO_HIT_ID = [
@@ -110,12 +112,12 @@ def _in_slices(rows: pl.DataFrame, how: Reading, secret: bytes) -> pl.DataFrame:
         rows[name].str.replace(r'[.,]0([\s"]*)$', "${1}") for name in how.float_ids if name in rows
     )
     read = partial(_mapped, how=how, secret=secret)
-    if PARSED in rows or JSON_LINE not in rows or rows.height <= JSON_SLICE_ROWS:
+    if PARSED in rows or not holds_lines(rows.columns) or rows.height <= SLICE_LINES:
         return read(rows)
     # Most steps from a line to its values take one core.
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         slices, names = [], set[str]()
-        for hits in threads.map(read, rows.iter_slices(JSON_SLICE_ROWS)):
+        for hits in threads.map(lambda lines: sharing_text(read(lines)), rows.iter_slices(SLICE_LINES)):
             slices.append(hits)
             names.update(filter(is_open_field, hits.columns))
             limits.check_columns_early(len(names))

@@ -97,22 +97,23 @@ def as_utf8(file: Path, encoding: str, scratch: Path) -> Path:
 
 def lines(file: Path, column: str) -> Iterator[pl.DataFrame]:
     """Batches of the lines that are not blank, with their numbers. The file may be compressed."""
-    return (found for _, found in blocks_with_lines(file, column))
-
-
-def blocks_with_lines(file: Path, column: str) -> Iterator[tuple[pa.Buffer, pl.DataFrame]]:
-    """Each of the `blocks`, with its `lines`."""
     number = 1
     for block in blocks(file):
-        found = _lines_of(block)
-        numbers = pl.int_range(number, number + found.len(), dtype=pl.Int64, eager=True)
-        number += found.len()
-        if (too_long := numbers.filter(found.str.len_bytes() > limits.LINE_BYTES)).len():
-            raise limits.line_too_long(f"line {too_long[0]:,}")
-        # Files joined with `cat` have a byte order mark at the start of any line.
-        if found.str.starts_with(BOM.decode()).any():
-            found = found.str.strip_prefix(BOM.decode())
-        yield block, pl.DataFrame({ROW: numbers, column: found}).filter(found.str.contains(r"[^\s\x1a]"))
+        found, number = lines_in(block, column, number)
+        yield found
+
+
+def lines_in(block: pa.Buffer, column: str, number: int) -> tuple[pl.DataFrame, int]:
+    """The `lines` of a block that starts at this line's number, and the number of the line after it."""
+    found = _lines_of(block)
+    numbers = pl.int_range(number, number + found.len(), dtype=pl.Int64, eager=True)
+    if (too_long := numbers.filter(found.str.len_bytes() > limits.LINE_BYTES)).len():
+        raise limits.line_too_long(f"line {too_long[0]:,}")
+    # Files joined with `cat` have a byte order mark at the start of any line.
+    if found.str.starts_with(BOM.decode()).any():
+        found = found.str.strip_prefix(BOM.decode())
+    filled = pl.DataFrame({ROW: numbers, column: found}).filter(found.str.contains(r"[^\s\x1a]"))
+    return filled, number + found.len()
 
 
 def blocks(file: Path) -> Iterator[pa.Buffer]:

@@ -4,55 +4,68 @@ import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from usage_platform.sources import text
+from usage_platform.sources import limits, text
 from usage_platform.sources.csv import delimited
 from usage_platform.sources.reading import ROW, SEPARATOR
+
+# A further column, which is added to every line.
+_END = "."
 
 
 def read(file: Path, names: Sequence[str]) -> Iterator[pl.DataFrame]:
     """Batches of rows, as `delimited.read` gives. A column is left out until some line has filled it."""
     layout, header = delimited.Layout("\t", "", None, names), "\t".join(names)
     filled: list[str] = []
-    is_utf8 = False
-    for block, lines in text.blocks_with_lines(file, header):
+    next_row, is_utf8 = 1, False
+    for block in text.blocks(file):
         content = b"".join((f"{header}\n".encode(), block))
-        # A byte outside UTF-8 has been spelled so.
+        # That is how `blocks` spells a byte outside UTF-8.
         if not is_utf8 and b"\\" in content and b"\\x" in content:
             delimited.check_utf8(file)
             is_utf8 = True
-        rows = _cut_if_all_within(filled, content, lines[header], names)
-        if rows is None:
+        if (rows := _cut_if_all_within(filled, content, names)) is not None:
+            numbers = pl.int_range(next_row, next_row + rows.height, dtype=pl.Int64, eager=True)
+            next_row += rows.height
+        else:
+            lines, next_row = text.lines_in(block, header, next_row)
             widths = lines[header].str.count_matches("\t", literal=True) + 1
-            is_whole = widths == len(names)
-            others = lines.select(ROW, lines[header], widths.alias("width")).filter(~is_whole)
+            others = lines.with_columns(widths.alias("width")).filter(widths != len(names))
             yield delimited.malformed_rows({n: (line, width) for n, line, width in others.rows()}, layout)
-            lines, whole = lines.filter(is_whole), io.BytesIO()
+            lines, whole = lines.filter(widths == len(names)), io.BytesIO()
             lines.drop(ROW).write_csv(whole, quote_style="never")
-            rows = _cut(names, whole.getvalue(), names)
+            rows, numbers = _cut(names, whole.getvalue(), names), lines[ROW]
             filled = [name for name in names if name in filled or rows[name].count()]
-        yield rows.select(*filled, lines[ROW], pl.lit("\t").alias(SEPARATOR))
+        yield rows.select(*filled, numbers.alias(ROW), pl.lit("\t").alias(SEPARATOR))
 
 
 def _cut(wanted: Sequence[str], content: bytes, names: Sequence[str]) -> pl.DataFrame:
+    """Polars fills up a short line, and may cut off a long one."""
     schema = dict.fromkeys(names, pl.String)
-    return pl.scan_csv(content, separator="\t", quote_char=None, schema=schema).select(wanted).collect()
+    rows = pl.scan_csv(content, separator="\t", quote_char=None, schema=schema, truncate_ragged_lines=True)
+    return rows.select(wanted).collect()
 
 
-def _cut_if_all_within(
-    wanted: Sequence[str], content: bytes, lines: pl.Series, names: Sequence[str]
-) -> pl.DataFrame | None:
-    """The wanted columns, if every line has the full width and fills no other. Polars checks neither.
+def _cut_if_all_within(wanted: Sequence[str], content: bytes, names: Sequence[str]) -> pl.DataFrame | None:
+    """The wanted columns, if every line is plain, has the full width and fills no other column.
 
-    A line that is longer than its wanted cells by just the tabs of a full line cannot have more tabs than
-    that. If all the lines together have the full count, then none has fewer, or room for another value.
+    A line that reaches `_END` is not short. If the cells and the tabs then add up to all the bytes, no line
+    is long, and no value was passed over.
     """
-    tabs = len(names) - 1
-    found_tabs = np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\t"))
-    if not wanted or found_tabs != tabs * (lines.len() + 1):
+    content = content.replace(b"\r\n", b"\n") if b"\r" in content else content
+    # A search for one byte is far quicker than one for several.
+    has_bom = text.BOM[:1] in content and text.BOM in content
+    if not wanted or has_bom or b"\r" in content or not content.endswith(b"\n"):
         return None
-    rows = _cut(wanted, content, names)
-    cell_bytes = rows.select(pl.sum_horizontal(pl.all().str.len_bytes())).to_series()
-    return rows if (cell_bytes + tabs).equals(lines.str.len_bytes()) else None
+    content = content.replace(b"\n", f"\t{_END}\n".encode())
+    rows = _cut([*wanted, _END], content, [*names, _END])
+    # Each cell has a tab or a line break after it.
+    sizes = rows.select(pl.sum_horizontal(pl.all().str.len_bytes()) + len(names) + 1).to_series()
+    is_whole = not rows[_END].null_count() and sizes.sum() == len(content) - content.index(b"\n") - 1
+    rows = rows.drop(_END)
+    return (
+        rows
+        if is_whole and (sizes <= limits.LINE_BYTES).all() and delimited.has_filled_column(rows)
+        else None
+    )

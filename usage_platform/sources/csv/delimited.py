@@ -15,7 +15,6 @@ import pyarrow.csv
 from usage_platform.sources import limits, text
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import FAULT, MALFORMED, RESERVED, ROW, SEPARATOR, UNNAMED
-from usage_platform.sources.values.series import has_padding, plain
 
 _SAMPLE_LINES = 100
 _TITLE_LINES = 30
@@ -246,12 +245,14 @@ def _are_whole_rows(cells: list[str], layout: Layout) -> bool:
     return layout.separator == "\t" and all(line.count("\t") == len(layout.names) - 1 for line in lines)
 
 
+def has_filled_column(rows: pl.DataFrame) -> bool:
+    """Whether one column plainly shows that no row is blank: all its cells start with visible ASCII."""
+    return any(((cells >= "!") & (cells < "\x7f")).all() for cells in rows if not cells.null_count())
+
+
 def _without_blanks(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Drops rows of empty cells, and empty columns without a name."""
-    for name in layout.names:
-        if rows[name].null_count() == 0 and not has_padding(plain(rows[name])):
-            break
-    else:
+    if not has_filled_column(rows.drop(ROW)):
         rows = rows.filter(pl.any_horizontal(pl.nth(range(len(layout.names))).str.contains(r"\S")))
     return rows.drop(c.name for c in rows if c.name.startswith(UNNAMED) and c.null_count() == rows.height)
 

@@ -62,10 +62,8 @@ def parse(lines: pl.Series) -> tuple[pl.DataFrame, pl.Series]:
 
 def _around(lines: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
     """What stands before and after the first mark; null without one. Unlike `splitn` it copies no text."""
-    line, place = pl.col("line").cast(pl.Binary), pl.col("place")
-    found = pl.DataFrame({"line": lines, "place": lines.str.find(mark, literal=True)})
-    before, after = found.select(before=line.bin.head(place), after=line.bin.slice(place + len(mark)))
-    return before.cast(pl.String), after.cast(pl.String)
+    place = lines.str.find(mark, literal=True)
+    return lines.str.head(place), lines.str.slice(place + len(mark))
 
 
 def _tails(tails: pl.Series) -> pl.DataFrame:

@@ -22,6 +22,12 @@ def per_value(compute: Callable[[pl.Series], pl.Series], values: pl.Series) -> p
     return compute(distinct).gather(places)
 
 
+def sharing_text(rows: pl.DataFrame) -> pl.DataFrame:
+    """The same rows with each distinct text once in memory, and none of the lines that it was cut from."""
+    texts = (column for column in rows if column.dtype == pl.String and column.count())
+    return rows.with_columns(per_value(lambda same: same, each).alias(each.name) for each in texts)
+
+
 def distinct_rows(columns: Sequence[pl.Series], height: int) -> tuple[pl.Series, pl.Series]:
     """The first row of each distinct combination of values, and each row's place among those."""
     rows = pl.int_range(height, dtype=pl.UInt32, eager=True)
