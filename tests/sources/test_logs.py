@@ -34,6 +34,7 @@ def test_the_visitor_is_found_in_each_arrangement(take):
         (line(f"{VISITOR} - Ann Lee"), "", "Ann Lee"),
         (line(f"{VISITOR} - ann@b.example"), "", "ann@b.example"),
         (line(f"{VISITOR} identd ann"), "", "ann"),
+        (line(f"{VISITOR} - Zoë"), "", "Zoë"),
         (line(f"a.example {VISITOR} - -"), host, None),
         (line(f"a.example:443 {VISITOR} - Ann Lee"), host, "Ann Lee"),
         (line(f"a.example 443 {VISITOR} - -"), host, None),
