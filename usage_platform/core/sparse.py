@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import polars as pl
 
 CELLS = pl.Schema({"row": pl.UInt32(), "key": pl.String(), "value": pl.String()})
+_NULL = pl.Series([None])
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ def as_sparse(values: Values) -> Sparse:
 def as_column(values: Values) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
-    return values.values.clear(1).new_from_index(0, values.height).scatter(values.rows, values.values)
+    return (
+        _NULL.new_from_index(0, values.height).cast(values.values.dtype).scatter(values.rows, values.values)
+    )
 
 
 def only(values: Values, where: pl.Series) -> Values:
