@@ -214,6 +214,11 @@ def nest(frame: Frame) -> Frame:
 
 def flatten(frame: Frame) -> Frame:
     """Turns structs into dotted columns."""
+    if isinstance(frame, pl.DataFrame):
+        # Taken one by one, a thousand fields need a second. But only so does a scan skip the unused ones.
+        while structs := [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Struct)]:
+            frame = frame.unnest(structs, separator=".")
+        return frame
     return frame.select(
         leaf for name, dtype in frame.collect_schema().items() for leaf in _leaves(pl.col(name), name, dtype)
     )

@@ -5,6 +5,7 @@ An empty cell of a column takes as much memory as a short text, so many such col
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import polars as pl
 
@@ -34,8 +35,14 @@ Values = pl.Series | Sparse
 def as_sparse(values: Values) -> Sparse:
     if isinstance(values, Sparse):
         return values
-    rows = values.is_not_null().arg_true()
-    return Sparse(rows, values.gather(rows), values.len())
+    # `arg_true` and `gather` each start a query, which takes ten times as long as the work.
+    rows = _every_row(values.len()).filter(values.is_not_null())
+    return Sparse(rows, values[rows], values.len())
+
+
+@lru_cache(maxsize=2)
+def _every_row(height: int) -> pl.Series:
+    return pl.int_range(height, dtype=pl.UInt32, eager=True)
 
 
 def as_column(values: Values) -> pl.Series:

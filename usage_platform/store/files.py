@@ -32,28 +32,32 @@ def rows_at_once(width: int) -> int:
     return _CELLS_AT_ONCE // max(width, 50)
 
 
-def write_file(frame: pl.DataFrame | pl.LazyFrame, file: UPath, *, is_read_often: bool = False) -> None:
-    """Writes a flat frame, nested, and through to the disk. Categorical columns are read back as text."""
+def write_file(
+    frame: pl.DataFrame | pl.LazyFrame,
+    file: UPath,
+    fields: Collection[str] = (),
+    *,
+    is_read_often: bool = False,
+) -> None:
+    """Writes a flat frame, nested, and through to the disk. Categorical columns are read back as text.
+
+    Pairs of rare properties become columns, and beside them each property among `fields` gets one.
+    """
+    if isinstance(frame, pl.DataFrame):
+        frame = rare.spread(frame, fields, as_enums=True)
     _sink(frame, file, is_read_often).collect(engine="streaming")
 
 
 def write_files(
     frame: pl.DataFrame, files: Sequence[UPath], fields: Collection[str] = (), *, is_read_often: bool
 ) -> None:
-    """Writes a frame like `write_file`, in as many equal runs of rows as there are files.
-
-    If it holds rare properties as pairs, every file has a column for each property among `fields`.
-    """
+    """Writes a frame like `write_file`, in as many equal runs of rows as there are files."""
     rows = math.ceil(frame.height / len(files))
     runs = [(frame.slice(rows * number, rows), file) for number, file in enumerate(files)]
     if RARE in frame:
-
-        def write(run: pl.DataFrame, file: UPath) -> None:
-            write_file(rare.spread(run, fields, as_enums=True), file, is_read_often=is_read_often)
-
         # One file is spread, which takes one core, while another is encoded.
         with ThreadPoolExecutor(2) as threads:
-            list(threads.map(write, *zip(*runs, strict=True)))
+            list(threads.map(lambda run: write_file(*run, fields, is_read_often=is_read_often), runs))
         return
     for start in range(0, len(runs), _FILES_AT_ONCE):
         sinks = [_sink(run, file, is_read_often) for run, file in runs[start : start + _FILES_AT_ONCE]]

@@ -10,9 +10,10 @@ from datetime import date
 import polars as pl
 from upath import UPath
 
+from usage_platform.core import rare
 from usage_platform.core.hit import flatten, nest
 from usage_platform.core.paths import is_local, make_folder
-from usage_platform.store.files import samples_of, scan_files, union_schema, write_file
+from usage_platform.store.files import read_file, samples_of, scan_files, union_schema, write_file
 from usage_platform.tables.client_past import samples_of_rows
 from usage_platform.tables.table import Table
 
@@ -83,9 +84,10 @@ def write_patched(files: Sequence[str], patch: Patch, folder: UPath, *, is_read_
     targets = {file: folder / UPath(file).name for file in files}
     for file, target in targets.items():
         if file in holders or file in added:
-            kept = flatten(scan_files([file]).filter(~is_among(patch.clients)))
-            parts = [kept, *([added[file].lazy()] if file in added else [])]
-            write_file(pl.concat(parts, how="diagonal"), target, is_read_often=is_read_often)
+            new = [added[file]] if file in added else []
+            rows = rare.concat([read_file(file).filter(~is_among(patch.clients)), *new])
+            fields = {*columns_of([file]), *(name for each in new for name in each.columns)}
+            write_file(rows, target, fields, is_read_often=is_read_often)
         else:
             _share(file, target)
     return list(map(str, targets.values()))
