@@ -16,6 +16,7 @@ from pathlib import Path
 from benchmarks import corrections, formats
 from benchmarks.projects import FIRST_DAY, HERE, REPEATS, Bench, Row, deliver, peer, require_agreement, run
 from benchmarks.small_files import small_files
+from benchmarks.story import story
 from benchmarks.timing import PRODUCT, Timing, median, timed
 
 
@@ -137,6 +138,7 @@ CASES = {
     "big": big_days,
     "skew": skewed,
     "ui": backfill,
+    "story": story,
     "files": small_files,
     "late": corrections.one_visitor,
     "age": corrections.by_age,
