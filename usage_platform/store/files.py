@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import polars as pl
@@ -56,8 +56,9 @@ def write_files(
     runs = [(frame.slice(rows * number, rows), file) for number, file in enumerate(files)]
     if RARE in frame:
         # One file is spread, which takes one core, while another is encoded.
+        write = partial(write_file, fields=fields, is_read_often=is_read_often)
         with ThreadPoolExecutor(2) as threads:
-            list(threads.map(lambda run: write_file(*run, fields, is_read_often=is_read_often), runs))
+            list(threads.map(write, (run for run, _ in runs), files))
         return
     for start in range(0, len(runs), _FILES_AT_ONCE):
         sinks = [_sink(run, file, is_read_often) for run, file in runs[start : start + _FILES_AT_ONCE]]
