@@ -8,6 +8,7 @@ from tests.core.test_forget import traces
 from tests.support import hit
 from usage_platform.deliveries import corrections, forgetting
 from usage_platform.pipeline.raw import pieces_of
+from usage_platform.sources import digests
 from usage_platform.sources.json import parsed_copy, parsing
 
 
@@ -60,3 +61,19 @@ def test_a_logs_copy_gives_the_hits_of_its_lines_and_is_forgotten_with_them(proj
     )
     project.run()
     assert (traces(project, "ada-lovelace"), project.table("hits").height) == ([], 2)
+
+
+@pytest.mark.parametrize("hashes_otherwise", [False, True])
+def test_copies_are_told_without_the_lines_while_polars_hashes_alike(project, monkeypatch, hashes_otherwise):
+    monkeypatch.setattr(parsed_copy, "LEAST_LINES", 1)
+    project.configure(source={"format": "ga4"})
+    event = {"event_timestamp": hit("")["tstamp"], "event_name": "view_item", "user_pseudo_id": "a"}
+    project.run(*({**event, "items": [item]} for item in "aab"))
+    assert project.table("hits").height == 2
+    if hashes_otherwise:
+        real = pl.Series.hash
+        monkeypatch.setattr(pl.Series, "hash", lambda values: real(values, 1))
+    state = project.store.state.read()
+    (piece,) = pieces_of(project.store, state, day(1), state.deliveries)
+    assert ("_json" in piece.read_parsed(), piece.read().columns) == (hashes_otherwise, ["_row", "_json"])
+    assert digests(piece.read_parsed(), piece.reading).equals(digests(piece.read(), piece.reading))

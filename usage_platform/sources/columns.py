@@ -19,6 +19,7 @@ from usage_platform.sources.json.keys import Keys
 from usage_platform.sources.json.objects import TOO_DEEP
 from usage_platform.sources.json.pairs import SET_AT, Kind
 from usage_platform.sources.json.parsing import Parsed, parse
+from usage_platform.sources.json.shapes import Shape
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.reading import FAULT, JSON_LINE, LOG_LINE, PARSED, RESERVED, ROW, SEPARATOR
 from usage_platform.sources.values.distinct import distinct_rows
@@ -75,9 +76,11 @@ def holds_pairs(column: str, dtype: DataType) -> bool:
     return isinstance(dtype, pl.Map) or (is_list and key(column) in _PAIRS)
 
 
-def parse_lines(rows: pl.DataFrame, is_wanted: Callable[[str], bool], ids: tuple[str, ...]) -> Parsed:
+def parse_lines(
+    rows: pl.DataFrame, is_wanted: Callable[[str], bool], ids: tuple[str, ...], shape: Shape | None = None
+) -> Parsed:
     """The values of rows that are lines of JSON. `ids` names the keys that hold ids."""
-    parsed = parse(rows[JSON_LINE], Keys(is_wanted, partial(_is_named, names=ids), _pairs_kind))
+    parsed = parse(rows[JSON_LINE], Keys(is_wanted, partial(_is_named, names=ids), _pairs_kind), shape)
     for place in (parsed.faults == TOO_DEEP).arg_true()[:1]:
         raise limits.too_deep(f"line {rows[ROW][place] if ROW in rows else place + 1:,}")
     return parsed

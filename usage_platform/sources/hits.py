@@ -15,6 +15,7 @@ from usage_platform.sources import limits
 from usage_platform.sources.columns import Columns, key
 from usage_platform.sources.formats import FORMATS, orders
 from usage_platform.sources.formats.format import Format
+from usage_platform.sources.json import parsed_copy
 from usage_platform.sources.measures import MEASURES, Measures
 from usage_platform.sources.reading import (
     JSON_LINE,
@@ -91,7 +92,9 @@ def digests(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.Series | None:
         return None
     delivered = rows.drop(ROW, strict=False)
     if JSON_LINE in delivered:
-        return delivered[JSON_LINE].str.strip_chars().hash()
+        return parsed_copy.digests(delivered[JSON_LINE])
+    if parsed_copy.digests_name() in delivered:
+        return delivered[parsed_copy.digests_name()]
     hashes = pl.DataFrame({str(place): plain(column) for place, column in enumerate(delivered)}).hash_rows()
     may_differ = form.may_differ(delivered)
     return hashes if may_differ is None else only(hashes, ~may_differ)
@@ -100,7 +103,7 @@ def digests(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.Series | None:
 def needless_columns(schema: pl.Schema, reading: dict[str, Any]) -> list[str]:
     """Those of some archived rows' columns that neither `to_hits` nor `digests` looks at."""
     form = FORMATS[reading["format"]].with_columns(reading["columns"])
-    if form.has_copies:
+    if form.has_copies and parsed_copy.digests_name() not in schema:
         return []
     if PARSED in schema:
         return [name for name in (JSON_LINE, LOG_LINE, LOG_FIELDS) if name in schema]

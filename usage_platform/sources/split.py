@@ -26,7 +26,7 @@ from usage_platform.sources.limits import MB, Refusal
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.measures import MEASURES
 from usage_platform.sources.parts import Parts, bytes_of
-from usage_platform.sources.reading import FAULT, RESERVED, UNDATED, holds_lines
+from usage_platform.sources.reading import FAULT, JSON_LINE, RESERVED, UNDATED, holds_lines
 from usage_platform.sources.survey import Survey, none_is_a_hit
 
 # A file of this many rows and not one hit is being read the wrong way. Fewer may just be bad rows.
@@ -148,9 +148,12 @@ def _judged(survey: Survey, copied: list[str] | None, rows: pl.DataFrame) -> tup
     with_copy = rows.hstack(
         parsed_copy.as_columns(parsed, list(parsed.columns) if copied is None else copied)
     )
-    return rows if copied is None else with_copy, survey.days(
-        with_copy.with_columns(parsed.faults.alias(FAULT))
-    )
+    days = survey.days(with_copy.with_columns(parsed.faults.alias(FAULT)))
+    if copied is None:
+        return rows, days
+    if survey.form.has_copies and JSON_LINE in rows:
+        with_copy = with_copy.with_columns(parsed_copy.digests(rows[JSON_LINE]))
+    return with_copy, days
 
 
 def _enlarged(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:

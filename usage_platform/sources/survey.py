@@ -14,6 +14,7 @@ from usage_platform.sources.columns import holds, key, parse_lines
 from usage_platform.sources.csv import headers
 from usage_platform.sources.formats import FORMATS
 from usage_platform.sources.json.parsing import Parsed
+from usage_platform.sources.json.shapes import Shape
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.logs import lines as log_lines
 from usage_platform.sources.measures import AMOUNTS, MEASURES, TIMES, Measures
@@ -47,6 +48,7 @@ class Survey:
         )
         self.names: set[str] = set()
         self.has_sound_rows = False
+        self._shape: Shape | None = None
         self._separator: str | None = None
         self._header: Sequence[str] = ()
         self._float_ids: set[str] = set()
@@ -61,9 +63,9 @@ class Survey:
         """All that the format reads of some lines of JSON or of a log."""
         if LOG_LINE in rows:
             parsed = log_lines.parse(rows, self.reading.log_format)
-            self.names |= parsed.names
-            return parsed
-        parsed = parse_lines(rows, self.form.reads, self.form.id_inputs)
+        else:
+            parsed = parse_lines(rows, self.form.reads, self.form.id_inputs, self._shape)
+            self._shape = self._shape or parsed.shape
         self.names |= parsed.names
         return parsed
 

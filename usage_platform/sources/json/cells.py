@@ -4,17 +4,21 @@ import json
 from functools import cache
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from usage_platform.core import sparse
 from usage_platform.sources.json import objects, pairs
 from usage_platform.sources.json.keys import Keys
 from usage_platform.sources.json.shapes import Shape
-from usage_platform.sources.values.series import first_of, only
+from usage_platform.sources.values.distinct import distinct_values
+from usage_platform.sources.values.series import first_of, nulls, only
 
 if TYPE_CHECKING:
     import duckdb
 
+# A key of a map or of pairs has a column if one line in so many fills it.
+_RAREST_COLUMN = 20
 _IS_AS_WRITTEN = r'^(?:"[^\\]*"|true|false|-?[0-9]+|-?[0-9]+\.[0-9]*[1-9]|(?:0|-?[1-9][0-9]{0,14})\.0)$'
 _IS_FRACTION = r"^-?[0-9]+[.e]"
 _IS_SMALL_AND_WHOLE = r"^-?[0-9]{1,15}\.0$"
@@ -27,6 +31,7 @@ class Cut:
         self.columns: dict[str, pl.Series] = {}
         self.cells: list[pl.DataFrame] = []
         self.doubtful: list[pl.Series] = []
+        self.names = set(shape.names())
         self._keys = keys
         self._every_row = pl.int_range(lines.len(), dtype=pl.UInt32, eager=True)
         self._add_objects(shape, self._decoded(lines, shape.object_type(), self._every_row), self._every_row)
@@ -95,21 +100,31 @@ class Cut:
 
     def _keep(self, name: str, values: pl.Series, rows: pl.Series) -> None:
         if rows is self._every_row:
-            self.columns[name] = values
+            self.columns[name] = first_of(self.columns[name], values) if name in self.columns else values
         else:
             self.cells.append(rows.to_frame("row").with_columns(key=pl.lit(name), value=values))
 
     def _keep_cells(
         self, prefix: str, found: pl.DataFrame, values: pl.Series, cells: list[pl.Series]
     ) -> None:
-        """`cells` are the JSON that the values are from."""
-        keys = found["key"].drop_nulls().unique()
-        if ids := [key for key in keys if self._keys.is_id(prefix + key)]:
-            is_id = found["key"].is_in(ids)
-            self.doubtful += [found["row"].filter(_may_lack_digits(only(each, is_id))) for each in cells]
-        # Unlike joining the texts, this keeps one copy of each name.
-        names = found["key"].replace_strict(keys, prefix + keys, default=None, return_dtype=pl.String)
-        self.cells.append(found.select("row", key=names, value=values))
+        """Gives the common keys a column. `cells` are the JSON that the values are from."""
+        keys, places = distinct_values(found["key"])
+        names = prefix + keys
+        self.names.update(names)
+        if any(is_id := [self._keys.is_id(name) for name in names]):
+            of_ids = pl.Series(is_id).gather(places)
+            self.doubtful += [found["row"].filter(_may_lack_digits(only(each, of_ids))) for each in cells]
+        is_left = ((values != "") & places.is_not_null()).fill_null(False).to_numpy(writable=True)
+        rows, codes, height = found["row"].to_numpy(), places.fill_null(0).to_numpy(), self._every_row.len()
+        for code in np.flatnonzero(np.bincount(codes[is_left]) * _RAREST_COLUMN >= height).tolist():
+            if names[code].isprintable() and self._keys.is_wanted(names[code]):
+                own = np.flatnonzero(is_left & (codes == code))
+                firsts = own[np.diff(rows[own], prepend=-1) != 0]
+                is_left[firsts] = False
+                column = values.gather(nulls(height, pl.Int64).scatter(rows[firsts], firsts))
+                self._keep(names[code], column, self._every_row)
+        left = pl.DataFrame({"row": found["row"], "key": places, "value": values}).filter(is_left)
+        self.cells.append(left.with_columns(key=names.gather(left["key"])))
 
 
 def _exploded(lists: pl.Series, rows: pl.Series) -> pl.DataFrame:

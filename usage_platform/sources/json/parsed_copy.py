@@ -15,6 +15,20 @@ LEAST_LINES = 5_000
 # A key has a column if one line in so many fills it. The other values are pairs in the column `PARSED`.
 _RAREST_COLUMN = 100
 _PREFIX = f"{PARSED}."
+_ANY_DIGESTS = f"{PARSED}_digests_"
+
+
+def digests(lines: pl.Series) -> pl.Series:
+    """A hash of each line, by which a build tells copies without reading the lines.
+
+    Polars may hash otherwise in its next version, so the column is named after the hashes of known texts.
+    """
+    known = pl.Series(["a" * size for size in (1, 20, 200, 2000)]).hash().bitwise_xor()
+    return lines.str.strip_chars().hash().alias(f"{_ANY_DIGESTS}{known!r}")
+
+
+def digests_name() -> str:
+    return digests(nulls(0)).name
 
 
 def common_names(sample: Parsed) -> list[str]:
@@ -39,7 +53,8 @@ def as_parsed(rows: pl.DataFrame) -> Parsed:
 
 def column_names(schema: pl.Schema) -> list[str]:
     """Those of the copy, among the columns of archived rows."""
-    return [name for name in schema if name == PARSED or name.startswith(_PREFIX)] if PARSED in schema else []
+    own = [name for name in schema if name == PARSED or name.startswith((_PREFIX, _ANY_DIGESTS))]
+    return own if PARSED in schema else []
 
 
 def unfilled(rows: pl.DataFrame) -> list[str]:

@@ -5,6 +5,7 @@ values for all lines that fit it at once.
 """
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 
 import polars as pl
@@ -33,17 +34,19 @@ class Parsed:
     names: set[str]
     # What is wrong with each line.
     faults: pl.Series
+    # That of most of the lines, if they were many.
+    shape: Shape | None = None
 
 
-def parse(lines: pl.Series, keys: Keys) -> Parsed:
-    """A null line is an empty object."""
+def parse(lines: pl.Series, keys: Keys, shape: Shape | None = None) -> Parsed:
+    """A null line is an empty object. The `shape` of other lines with these keys saves learning it again."""
     lines = lines.alias("")
     is_left = lines.is_not_null()
     columns, cells, names = dict[str, pl.Series](), pl.DataFrame(schema=CELLS), set[str]()
     if lines.count() >= MANY_LINES:
-        shape, fits = _find_shape(lines, keys)
+        shape, fits = _find_shape(lines, keys, shape)
         cut = Cut(only(lines, fits), shape, keys)
-        columns, cells, names = cut.columns, pl.concat([cells, *cut.cells]), set(shape.names())
+        columns, cells, names = cut.columns, pl.concat([cells, *cut.cells]), cut.names
         if (doubtful := pl.concat([cells["row"].clear(), *cut.doubtful]).unique().sort()).len():
             fits = fits.scatter(doubtful, False)
             columns = {name: only(values, fits) for name, values in columns.items()}
@@ -55,13 +58,16 @@ def parse(lines: pl.Series, keys: Keys) -> Parsed:
     limits.check_columns_early(len(found))
     if unwanted := [name for name in found if not keys.is_wanted(name)]:
         cells = cells.filter(~pl.col("key").is_in(unwanted))
-    return Parsed(columns, cells.drop_nulls(), names.union(found), faults)
+    return Parsed(columns, cells.drop_nulls(), names.union(found), faults, shape)
 
 
-def _find_shape(lines: pl.Series, keys: Keys) -> tuple[Shape, pl.Series]:
+def _find_shape(lines: pl.Series, keys: Keys, known: Shape | None) -> tuple[Shape, pl.Series]:
     """Learns from lines that do not fit yet for as long as that pays. Also returns which lines fit."""
-    shape, fits = Shape(), pl.repeat(False, lines.len(), eager=True)
-    left = lines.is_not_null().arg_true()
+    fits = known.fits(lines) if known else pl.repeat(False, lines.len(), eager=True)
+    left = (lines.is_not_null() & ~fits).arg_true()
+    if known and left.len() < SAMPLE_LINES:
+        return known, fits
+    shape = deepcopy(known) or Shape()
     for _ in range(_MOST_SAMPLES):
         for line in lines.gather(left.gather_every(left.len() // SAMPLE_LINES + 1)):
             if isinstance(found := objects.decode(line), dict):

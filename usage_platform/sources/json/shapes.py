@@ -135,7 +135,8 @@ def _scalar(has_fractions: bool = False) -> Shape:
     return Shape(has_scalars=True, has_fractions=has_fractions)
 
 
-_TYPED = {name: _scalar(name.startswith(("float", "double"))) for name in (*TYPES, SET_AT)}
+_TYPED = {name: _scalar(name.startswith(("float", "double"))) for name in TYPES}
+_TYPED[SET_AT] = Shape(is_wanted=False, has_scalars=True)
 _PAIRS = {
     "plain": Shape(fields={"key": _scalar(), "value": _scalar(has_fractions=True)}),
     "typed": Shape(fields={"key": _scalar(), "value": Shape(fields=_TYPED)}),
