@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 # A key of a map or of pairs has a column if one line in so many fills it.
 _RAREST_COLUMN = 20
+_TYPED = "from_json(text, $1)"
+# Four times as quick as reading a MAP.
+_MEMBERS = "{'key': json_keys(text), 'value': json_extract(text, $1)}"
 _IS_AS_WRITTEN = r'^(?:"[^\\]*"|true|false|-?[0-9]+|-?[0-9]+\.[0-9]*[1-9]|(?:0|-?[1-9][0-9]{0,14})\.0)$'
 _IS_FRACTION = r"^-?[0-9]+[.e]"
 _IS_SMALL_AND_WHOLE = r"^-?[0-9]{1,15}\.0$"
@@ -34,11 +37,11 @@ class Cut:
         self.names = set(shape.names())
         self._keys = keys
         self._every_row = pl.int_range(lines.len(), dtype=pl.UInt32, eager=True)
-        self._add_objects(shape, self._decoded(lines, shape.object_type(), self._every_row), self._every_row)
+        self._add_object_texts(shape, lines, self._every_row)
 
-    def _decoded(self, texts: pl.Series, dtype: object, rows: pl.Series) -> pl.Series:
-        values = _from_json(texts, dtype)
-        if values.null_count() > texts.null_count():
+    def _decoded(self, texts: pl.Series, sql: str, argument: str, rows: pl.Series) -> pl.Series:
+        values = _computed(texts, sql, argument)
+        if values.has_nulls():
             self.doubtful.append(rows.filter(values.is_null() & texts.is_not_null()))
         return values
 
@@ -57,30 +60,43 @@ class Cut:
     def _add_json(self, shape: Shape, cells: pl.Series, rows: pl.Series) -> None:
         if shape.fields is not None:
             is_object = cells.str.starts_with("{")
-            self._add_objects(shape, self._decoded(only(cells, is_object), shape.object_type(), rows), rows)
+            self._add_object_texts(shape, only(cells, is_object), rows)
             cells = only(cells, ~is_object)
         if shape.pairs:
             is_list = cells.str.starts_with("[")
-            self._add_pairs(shape, self._decoded(only(cells, is_list), shape.pairs_type(), rows), rows)
+            self._add_pairs(
+                shape, self._decoded(only(cells, is_list), _TYPED, json.dumps(shape.pairs_type()), rows), rows
+            )
             cells = only(cells, ~is_list)
         if self._keys.is_id(shape.name):
             self.doubtful.append(rows.filter(_may_lack_digits(cells)))
         self._keep(shape.name, _texts(cells), rows)
 
+    def _add_object_texts(self, shape: Shape, texts: pl.Series, rows: pl.Series) -> None:
+        if shape.is_map:
+            self._add_maps(shape, self._decoded(texts, _MEMBERS, "$.*", rows), rows)
+        else:
+            self._add_objects(
+                shape, self._decoded(texts, _TYPED, json.dumps(shape.object_type()), rows), rows
+            )
+
     def _add_objects(self, shape: Shape, values: pl.Series, rows: pl.Series) -> None:
-        nested = {
-            key: each for key, each in (shape.fields or {}).items() if each.is_nested and key.isprintable()
-        }
         # `{"a.b": 1}` has the name of `{"a": {"b": 2}}`, and the order in the line says which comes first.
-        taken = tuple(f"{key}." for key in nested)
-        if not shape.is_map:
-            for column in values.struct.unnest():
-                if (each := (shape.fields or {}).get(column.name)) and column.name.startswith(taken):
-                    self.doubtful.append(rows.filter(column.is_not_null()))
-                elif each:
-                    self._add(each, column.alias(""), rows)
-            return
-        found = _exploded(values.map.entries(), rows).drop_nulls("value")
+        taken = tuple(f"{key}." for key in _nested_fields(shape))
+        for column in values.struct.unnest():
+            if (each := (shape.fields or {}).get(column.name)) and column.name.startswith(taken):
+                self.doubtful.append(rows.filter(column.is_not_null()))
+            elif each:
+                self._add(each, column.alias(""), rows)
+
+    def _add_maps(self, shape: Shape, members: pl.Series, rows: pl.Series) -> None:
+        found = members.struct.unnest().with_columns(row=rows).filter(pl.col("key").list.len() > 0)
+        found = found.explode("key", "value").select("row", "key", "value")
+        # A key that an object repeats. A clash of hashes only has one more line read again.
+        hashes = found["key"].hash() ^ found["row"].hash()
+        if hashes.n_unique() < found.height:
+            self.doubtful.append(found["row"].filter(hashes.is_duplicated()))
+        found, nested = found.filter(pl.col("value") != "null"), _nested_fields(shape)
         for key, each in nested.items():
             own = found.filter(found["key"] == key)
             self._add_json(each, own["value"], own["row"])
@@ -127,6 +143,10 @@ class Cut:
         self.cells.append(left.with_columns(key=names.gather(left["key"])))
 
 
+def _nested_fields(shape: Shape) -> dict[str, Shape]:
+    return {key: each for key, each in (shape.fields or {}).items() if each.is_nested and key.isprintable()}
+
+
 def _exploded(lists: pl.Series, rows: pl.Series) -> pl.DataFrame:
     found = sparse.from_lists(lists)
     return found.with_columns(row=rows.gather(found["row"]))
@@ -149,22 +169,22 @@ def _texts(cells: pl.Series) -> pl.Series:
     )
 
 
-def _from_json(texts: pl.Series, dtype: object) -> pl.Series:
-    """Null where a text is no JSON, or repeats a key of a map."""
+def _computed(texts: pl.Series, sql: str, argument: str) -> pl.Series:
+    """An expression's value for each `text`. Null where that is no JSON."""
     import duckdb
 
     with _connection().cursor() as cursor:
         cursor.register("texts", texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest()))
 
         def select(values: str) -> pl.Series:
-            found = cursor.sql(f"SELECT {values} FROM texts", params=[json.dumps(dtype)])
+            found = cursor.sql(f"SELECT {values} FROM texts", params=[argument])
             return pl.DataFrame(found.to_arrow_table()).to_series().alias("")
 
         try:
-            return select("from_json(text, $1)")
+            return select(sql)
         except duckdb.InvalidInputException:
             # Not at first, since it copies all values.
-            return select("TRY(from_json(text, $1))")
+            return select(f"TRY({sql})")
 
 
 @cache

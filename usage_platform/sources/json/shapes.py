@@ -89,8 +89,6 @@ class Shape:
 
     def object_type(self) -> object:
         """The type of its objects, as DuckDB's `from_json` takes it."""
-        if self.is_map:
-            return "MAP(VARCHAR, JSON)"
         wanted = {key: each.type() for key, each in (self.fields or {}).items() if each.is_wanted}
         return wanted or {"\t": "BOOLEAN"}  # a struct needs a field
 
@@ -100,7 +98,7 @@ class Shape:
     def type(self) -> object:
         """JSON wherever no other type would keep all of the values as they are."""
         if self.fields is not None:
-            # A map that repeats a key becomes null, which shows only if it is read by itself.
+            # A map is cut by itself.
             return "JSON" if self.has_scalars or self.items or self.is_map else self.object_type()
         if self.items is not None:
             return self.pairs_type() if self.pairs and not self.has_scalars else "JSON"
