@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from usage_platform.config.source import Source
+from usage_platform.core.errors import InputError
 from usage_platform.core.hit import FIELDS
 from usage_platform.sources import explain, needed_columns, to_hits
 from usage_platform.sources.formats import FORMATS
@@ -249,3 +250,12 @@ def test_every_format_gives_the_hit_schema_for_rows_with_nothing_in_them(form, r
         0,
         FIELDS,
     )
+
+
+def test_snowplow_lines_that_are_not_utf8_are_refused(take):
+    rows = pl.DataFrame([WEB, {**WEB, "page_title": "Café"}], dict.fromkeys(TSV_COLUMNS, pl.String))
+    tsv = rows.write_csv(separator="\t", include_header=False, quote_style="never")
+    with pytest.raises(InputError, match="line 2 is not UTF-8"):
+        take(tsv.encode("cp1252"), format="snowplow")
+    spelled = take(tsv.replace("é", "\\xe9"), format="snowplow")
+    assert spelled.hits["properties.page_title"].to_list() == [None, "Caf\\xe9"]
