@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta, timezone
 
 import polars as pl
@@ -167,3 +170,11 @@ WEBKIT = "AppleWebKit/537.36 (KHTML, like Gecko) Chrome/120.0.0.0"
 def test_user_agents(agent, expected):
     described = pl.DataFrame(describe(pl.Series([None, agent, agent]), list(FIELDS)))
     assert described.rows() == [(None,) * 4, expected, expected]
+
+
+def test_crawlers_are_known_in_a_locale_without_utf8():
+    script = (
+        "from usage_platform.sources.values import agents; print(agents._parse(['Googlebot-Image'])[0][3])"
+    )
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=ascii_only).strip() == b"True"

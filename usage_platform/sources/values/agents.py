@@ -1,8 +1,11 @@
 """What a user agent says about the system, browser and device, and whether it is a crawler's."""
 
+import json
 import re
 from functools import cache
-from typing import TYPE_CHECKING
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -51,10 +54,8 @@ _BROWSER = (
 
 def are_scripts(agents: pl.Series) -> pl.Series:
     """Whether each agent is an HTTP library's or a feed reader's, or names a program that is no browser."""
-    from crawleruseragents import CRAWLER_USER_AGENTS_DATA  # type: ignore[import-untyped]
-
     listed = (
-        entry["pattern"] for entry in CRAWLER_USER_AGENTS_DATA if _ONLY_IN_LOGS & set(entry.get("tags", ()))
+        entry["pattern"] for entry in _published_crawlers() if _ONLY_IN_LOGS & set(entry.get("tags", ()))
     )
     distinct = agents.drop_nulls().unique()
     is_program = distinct.str.contains(_PRODUCT) & ~distinct.str.contains(_BROWSER)
@@ -102,11 +103,17 @@ def _resolver() -> "Resolver":
 
 @cache
 def _crawler_pattern() -> str:
-    from crawleruseragents import CRAWLER_USER_AGENTS_DATA
-
     listed = (
         entry["pattern"]
-        for entry in CRAWLER_USER_AGENTS_DATA
+        for entry in _published_crawlers()
         if _ONLY_IN_LOGS.isdisjoint(entry.get("tags", ())) and not _ALSO_PEOPLE.match(entry["pattern"])
     )
     return "|".join((_SELF_DECLARED, *listed))
+
+
+@cache
+def _published_crawlers() -> Any:
+    """The list of the package crawler-user-agents, whose import would decode it in the locale's encoding."""
+    package = find_spec("crawleruseragents")
+    assert package and package.origin
+    return json.loads(Path(package.origin).with_name("crawler-user-agents.json").read_bytes())

@@ -35,7 +35,7 @@ _LAYOUTS = [
 # An epoch's unit shows in its size: the least number of each, and microseconds as a fraction of it.
 _EPOCH_UNITS = ((10**17, 1, 1000), (10**14, 1, 1), (10**11, 1000, 1), (10**8, 10**6, 1))
 
-_NUMBER = r"^[0-9]{1,20}([.,][0-9]*)?$"
+_NUMBER = r"^\+?0*[0-9]{1,20}([.,][0-9]*)?$"
 _COMPACT = r"^(19|20)[0-9]{2}[01][0-9][0-3][0-9]([0-9]{4}|[0-9]{6})?(\.0+)?$"
 _TEN_DIGITS = r"^\s*((?:19[7-9]|20[0-9])[0-9]{5})([0-9]{2})(?:\.0+)?\s*$"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+"
