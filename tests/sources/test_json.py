@@ -13,6 +13,7 @@ from usage_platform.core.errors import InputError
 from usage_platform.sources import explain, hits, to_hits
 from usage_platform.sources.json import parsed_copy, shapes
 from usage_platform.sources.json import parsing as json_values
+from usage_platform.sources.json.keys import Keys
 
 READING = {"format": "native", "columns": {}, "site_id": None}
 START = '{"tstamp":"2026-01-31T12:00:00Z","client_id":"a"'
@@ -137,6 +138,25 @@ def test_ga4_pairs_keep_to_the_quick_way(slow_lines):
     found = filled([line(json.dumps(pairs), "user_properties") for pairs in lists] * MANY)
     assert [hit.get("properties.user_properties_a") for hit in found[:4]] == [None, None, None, "1"]
     assert slow_lines == []
+
+
+def test_a_shape_from_other_lines_loses_no_new_key_or_type():
+    def params(**value):
+        return line(json.dumps([{"key": "a", "value": value}]), "event_params")
+
+    keys = Keys(lambda _: True, lambda _: False, {"event_params": "typed"}.get)
+    usual = [params(string_value="x", double_value=None)] * MANY
+    shape = json_values.parse(pl.Series(usual), keys).shape
+    parsed = json_values.parse(pl.Series([params(double_value=0.5), line(1), *usual]), keys, shape)
+    assert parsed.columns["event_params.a"].to_list() == [None, None, *"x" * MANY]
+    assert {(0, "event_params.a", "0.5"), (1, "v", "1")} <= set(parsed.cells.rows())
+
+
+@pytest.mark.parametrize("others", [0, MANY])
+def test_a_repeated_key_of_pairs_keeps_its_values_in_order(others):
+    pairs = json.dumps([{"key": "a", "value": value} for value in ("", "x", None, "y")])
+    hit = filled([line(pairs, "properties")] * (1 + others))[0]
+    assert (hit["properties.a"], hit["properties.a_2"]) == ("x", "y")
 
 
 @pytest.mark.parametrize("value", ["1,", "[1,]", '{"a":1,}', "inf", "nan", "01", "1.", '"a\tb"', r'"\x"'])

@@ -110,7 +110,10 @@ class Cut:
         if shape.pairs == "plain":
             self._keep_cells(shape.prefix, found, _texts(found["value"]), [found["value"]])
             return
-        text, whole, *fractions = (found["value"].struct.field(name) for name in pairs.TYPES)
+        typed = found["value"].struct.unnest()
+        text, whole, *fractions = (
+            typed.get_column(name, default=nulls(typed.height)) for name in pairs.TYPES
+        )
         values = first_of(*(only(each, each != "") for each in (text, whole, *map(_texts, fractions))))
         self._keep_cells(shape.prefix, found, values, fractions)
 

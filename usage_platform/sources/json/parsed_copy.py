@@ -24,7 +24,9 @@ def digests(lines: pl.Series) -> pl.Series:
     Polars may hash otherwise in its next version, so the column is named after the hashes of known texts.
     """
     known = pl.Series(["a" * size for size in (1, 20, 200, 2000)]).hash().bitwise_xor()
-    return lines.str.strip_chars().hash().alias(f"{_ANY_DIGESTS}{known!r}")
+    # Stripping copies all text.
+    is_bare = (lines.str.starts_with("{") & lines.str.ends_with("}")).all()
+    return (lines if is_bare else lines.str.strip_chars()).hash().alias(f"{_ANY_DIGESTS}{known!r}")
 
 
 def digests_name() -> str:

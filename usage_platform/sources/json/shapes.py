@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -42,6 +42,7 @@ class Shape:
     is_map: bool = False
     _objects: int = 0
     _members: int = 0
+    _types: set[str] = field(default_factory=lambda: {TYPES[0]})
 
     def learn(self, value: object, keys: Keys, depth: int = 0) -> None:
         """Widens the shape, so that every line that fitted still does."""
@@ -53,7 +54,8 @@ class Shape:
             self.has_scalars = True
             self.has_fractions |= isinstance(value, Fraction)
         elif self.is_wanted and (kind := keys.pairs(self.name)):
-            self.pairs, self.items = kind, _PAIRS[kind]
+            self._types.update(_filled_types(value))
+            self.pairs, self.items = kind, _pair(kind, self._types)
         else:
             self.items = self.items or Shape(is_wanted=False)
             for item in value:
@@ -133,9 +135,17 @@ def _scalar(has_fractions: bool = False) -> Shape:
     return Shape(has_scalars=True, has_fractions=has_fractions)
 
 
-_TYPED = {name: _scalar(name.startswith(("float", "double"))) for name in TYPES}
-_TYPED[SET_AT] = Shape(is_wanted=False, has_scalars=True)
-_PAIRS = {
-    "plain": Shape(fields={"key": _scalar(), "value": _scalar(has_fractions=True)}),
-    "typed": Shape(fields={"key": _scalar(), "value": Shape(fields=_TYPED)}),
-}
+def _pair(kind: Kind, filled: set[str]) -> Shape:
+    """Of a typed value, only the `filled` types are cut. The others must be null."""
+    types = {name: Shape(is_wanted=False) for name in TYPES}
+    types |= {name: _scalar(name.startswith(("float", "double"))) for name in TYPES if name in filled}
+    typed = Shape(fields={**types, SET_AT: Shape(is_wanted=False, has_scalars=True)})
+    return Shape(
+        fields={"key": _scalar(), "value": typed if kind == "typed" else _scalar(has_fractions=True)}
+    )
+
+
+def _filled_types(items: list[object]) -> Iterator[str]:
+    for item in items:
+        if isinstance(item, dict) and isinstance(value := item.get("value"), dict):
+            yield from (name for name in TYPES if value.get(name) is not None)
