@@ -23,6 +23,7 @@ import polars as pl
 
 from usage_platform.config.source import Source
 from usage_platform.core.errors import InputError
+from usage_platform.core.sparse import as_column
 from usage_platform.sources import explain, split_file, text, to_hits
 from usage_platform.sources.columns import Columns
 from usage_platform.sources.csv import bare
@@ -44,7 +45,7 @@ def json_lines(content):
     def read(many_lines):
         with patch.object(parsing, "MANY_LINES", many_lines):
             columns = Columns(rows, ids=("id", "ids.*"))
-        return columns.faults.to_list(), {n: v.to_list() for n, v in columns.rest() if v.count()}
+        return columns.faults.to_list(), {n: as_column(v).to_list() for n, v in columns.rest() if v.count()}
 
     assert read(1) == read(sys.maxsize)
 
