@@ -13,6 +13,7 @@ import polars as pl
 
 from usage_platform.analysis.answer import NothingToMeasureError
 from usage_platform.analysis.guests import PERSON, Senders
+from usage_platform.analysis.numbering import Numbering
 from usage_platform.analysis.users import IS_LINKED, NAME, USER, Users, as_user
 from usage_platform.config import Config, rules
 from usage_platform.core.errors import UsageError
@@ -90,6 +91,12 @@ class Accounts(Users):
 
     def first_seen(self) -> pl.LazyFrame:
         return self.daily(date.min, date.max).group_by(USER).agg(first_seen_date=_DAY.min())
+
+    def numbering(self) -> Numbering:
+        return Numbering(self.known.height)
+
+    def keyed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return self.identify(rows)
 
     def sessions_of(
         self, users: pl.DataFrame, first: date, last: date, columns: Collection[str]

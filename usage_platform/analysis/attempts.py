@@ -32,6 +32,28 @@ class StepHits(NamedTuple):
         return StepHits(*(column.take(rows) for column in self))
 
 
+class StepRuns(NamedTuple):
+    """Hits in runs. Those of a run share their lane and their steps, and are in the order of time."""
+
+    lanes: Integers
+    steps: NDArray[Any]
+    # Where each run begins in `moments`, and where the last one ends.
+    bounds: NDArray[np.uint32]
+    moments: Integers
+
+    def firsts(self, runs: Integers) -> Integers:
+        return self.moments.take(self.bounds.take(runs))
+
+    def hits(self, runs: Integers) -> StepHits:
+        places = runs
+        if len(self.moments) > len(self.lanes):
+            starts = self.bounds.take(runs).astype(np.int64)
+            lengths = self.bounds[1:].take(runs) - starts
+            runs = np.repeat(runs, lengths)
+            places = np.repeat(starts + lengths - lengths.cumsum(), lengths) + np.arange(len(runs))
+        return StepHits(self.lanes.take(runs), self.moments.take(places), self.steps.take(runs))
+
+
 class BestAttempts:
     """For each user, the attempt that got furthest, and of several the earliest."""
 
@@ -40,7 +62,7 @@ class BestAttempts:
         self.depths = np.zeros(users, np.uint8)
         self.moments = [np.zeros(users, np.int64) for _ in range(steps)]
 
-    def advance(self, hits: StepHits, window: int) -> Integers:
+    def advance(self, runs: StepRuns, window: int) -> Integers:
         """Takes each user's best attempt on through hits that are later than all before. Needs no sort.
 
         No other attempt can overtake it, unless it runs out of time or has two steps at one instant.
@@ -48,12 +70,14 @@ class BestAttempts:
         """
         unsettled = []
         for step, best in enumerate(self.moments):
-            rows = np.flatnonzero(hits.steps & (1 << step) > 0)
-            rows = rows.compress(self.depths.take(hits.lanes.take(rows)) == step)
-            users, moments = hits.lanes.take(rows), hits.moments.take(rows)
+            rows = np.flatnonzero(runs.steps & (1 << step) > 0)
+            rows = rows.compress(self.depths.take(runs.lanes.take(rows)) == step)
             if step:
+                users, moments, _ = runs.hits(rows)
                 rows = np.flatnonzero(moments >= self.moments[step - 1].take(users))
                 users, moments = users.take(rows), moments.take(rows)
+            else:
+                users, moments = runs.lanes.take(rows), runs.firsts(rows)
             best[users] = NEVER
             np.minimum.at(best, users, moments)
             if step:

@@ -1,24 +1,22 @@
 """Reads a funnel's hits a few days at a time, and finds each user's best attempt."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta
 from itertools import starmap
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from usage_platform.analysis.attempts import NEVER, BestAttempts, StepHits, follow
+from usage_platform.analysis.attempts import NEVER, BestAttempts, StepHits, StepRuns, follow
 from usage_platform.analysis.numbering import Integers, Numbering
+from usage_platform.analysis.overlap import ahead
 from usage_platform.analysis.scope import Scope
 from usage_platform.analysis.steps import Step
-from usage_platform.analysis.users import NAME, USER, as_user
+from usage_platform.analysis.users import USER
 from usage_platform.core.days import DAY, day_of, start_of
 
-_Item = TypeVar("_Item")
 _STEPS, _SESSION, _TIMES_OUT = "#steps", "#session", "#times_out"
-_TIME = pl.col("tstamp")
+_TIME, _IS_STEP = pl.col("tstamp"), pl.col(_STEPS) > 0
 _HOUR = 3_600_000_000
 
 
@@ -28,14 +26,13 @@ class Search:
     def __init__(self, scope: Scope, steps: Sequence[Step]) -> None:
         self._scope, self._history, self._steps = scope, scope.history, steps
         self._zone = scope.history.config.timezone
-        self._fields = {"tstamp"}.union(*(step.fields for step in steps))
+        self._tested = {field for step in steps for field in step.fields}
+        self._fields = {"tstamp", *self._tested}
         # Attempts begin from the one moment until before the other.
         self._opens, self._closes = (start_of(day, self._zone) for day in (scope.first, scope.last + DAY))
-        # Every client has a row in `profiles`, and a hit names at most one account.
-        most = sum(self._history.state.days[day].rows.get("profiles", 0) for day in self._history.days)
-        if scope.level == "account":
-            most = scope.users.names().select(pl.len()).collect().item()
-        self.numbering, self.best = Numbering(most), BestAttempts(most, len(steps))
+        self.numbering = scope.users.numbering()
+        most = self.numbering.most
+        self.best = BestAttempts(most, len(steps))
         # When each user's first attempt began. Only kept where users are chosen or split.
         self.entries = np.full(0 if scope.slicing.is_plain else most, NEVER)
         # Whether the user has an attempt whose window is not over.
@@ -45,34 +42,39 @@ class Search:
 
     def within_time(self, window: timedelta) -> None:
         history, users, length = self._history, self._scope.users, window // timedelta.resolution
-        bits = self._bits(is_over=history.end - window > _TIME)
-        # A person's clients are given one number, which spares a join of every hit.
-        if users.links is not None:
-            self.numbering.alias(*(_column(users.links, as_user(name)) for name in ("client_id", NAME)))
+        cutoff = history.end - window
+        bits = self._bits(is_over=cutoff > _TIME)
 
         def read(first: date, last: date) -> pl.DataFrame:
-            if self._scope.level == "account":
-                hits = users.hits(first, last, self._fields, keep=bits > 0)
-            else:
-                hits = history.hits(first, last, self._fields).with_columns(as_user("client_id"))
-            return hits.select(USER, _TIME, bits).filter(pl.col(_STEPS) > 0).collect()
+            rows, times = self._runs(first, last, cutoff), "tstamps"
+            if rows is None:
+                rows, times = history.hits(first, last, {*self._fields, *users.hit_fields}), "tstamp"
+            return users.keyed(rows.with_columns(bits).filter(_IS_STEP)).select(USER, times, _STEPS).collect()
 
         # The hits that an attempt may still take, by the moment until which it may.
-        recent: dict[datetime, StepHits] = {}
+        recent: dict[datetime, StepRuns] = {}
         batches = history.batches(self._scope.first, day_of(self._closes + window, self._zone))
-        numbered = _ahead(map(self._take_in, _ahead(starmap(read, batches))))
+        numbered = ahead(map(self._take_in, ahead(starmap(read, batches))))
         for (_, last), hits in zip(batches, numbered, strict=True):
             end = start_of(last + DAY, self._zone)
             recent[end + window] = hits
             self._follow_in_full(self.best.advance(hits, length), recent.values(), length)
             recent = {until: each for until, each in recent.items() if until > end}
 
-    def _follow_in_full(self, users: Integers, parts: Iterable[StepHits], window: int) -> None:
+    def _runs(self, first: date, last: date, cutoff: datetime) -> pl.LazyFrame | None:
+        """The days' `event_times`, if a run's first `tstamp` tells the steps of all its hits."""
+        fields, day = {*self._tested, *self._scope.users.hit_fields}, day_of(cutoff, self._zone)
+        if "tstamp" in fields or (first <= day <= last and cutoff != start_of(day, self._zone)):
+            return None
+        runs = self._history.event_times(first, last, fields)
+        return None if runs is None else runs.with_columns(tstamp=pl.col("tstamps").list.first())
+
+    def _follow_in_full(self, users: Integers, parts: Iterable[StepRuns], window: int) -> None:
         if not len(users):
             return
         is_chosen, lane_of = np.zeros(users[-1] + 2, bool), np.empty(users[-1] + 1, np.int64)
         is_chosen[users], lane_of[users] = True, np.arange(len(users))
-        theirs = (each.where(is_chosen.take(each.lanes, mode="clip")) for each in parts)
+        theirs = (each.hits(np.flatnonzero(is_chosen.take(each.lanes, mode="clip"))) for each in parts)
         lanes, *rest = map(np.concatenate, zip(*theirs, strict=True))
         for found, moments in follow(StepHits(lane_of.take(lanes), *rest), len(self._steps), window):
             self.best.offer(users.take(found), moments)
@@ -82,12 +84,14 @@ class Search:
         timeout = timedelta(minutes=self._history.config.sessions.timeout_minutes)
         first = day_of(self._opens - DAY - timeout, self._zone)
         batches = self._history.batches(first, self._scope.last)
-        for frame in _ahead(self._session_hits(*batch, timeout) for batch in batches):
+        for frame in ahead(self._session_hits(*batch, timeout) for batch in batches):
             hits = self._take_in(frame)
             sessions = Numbering(frame.height).number(_column(frame, pl.col(_SESSION) ^ pl.col(USER).hash()))
             owners = np.empty_like(sessions)
             owners[sessions] = hits.lanes
-            for lanes, moments in follow(hits._replace(lanes=sessions), len(self._steps), NEVER):
+            for lanes, moments in follow(
+                StepHits(sessions, hits.moments, hits.steps), len(self._steps), NEVER
+            ):
                 self.best.offer(owners.take(lanes), moments)
 
     def _session_hits(self, first: date, last: date, timeout: timedelta) -> pl.DataFrame:
@@ -134,28 +138,27 @@ class Search:
         values = [test.cast(dtype) * pl.lit(1 << place, dtype) for place, test in enumerate(tests)]
         return sum(values[1:], values[0]).alias(_STEPS)
 
-    def _take_in(self, frame: pl.DataFrame) -> StepHits:
-        """Numbers the users, who become the lanes, and notes what is kept beside the best attempts."""
-        users = self.numbering.number(frame[USER].to_numpy())
-        moments, steps = frame["tstamp"].to_physical().to_numpy(), frame[_STEPS].to_numpy()
+    def _take_in(self, frame: pl.DataFrame) -> StepRuns:
+        """Numbers the users, who become the lanes, and notes what is kept beside the best attempts.
+
+        A row is a run of `tstamps`, or a hit with its `tstamp`.
+        """
+        users, steps = self.numbering.number(frame[USER].to_numpy()), frame[_STEPS].to_numpy()
+        if "tstamps" in frame:
+            times, bounds = frame["tstamps"].explode(), np.zeros(frame.height + 1, np.uint32)
+            frame["tstamps"].list.len().to_numpy().cumsum(out=bounds[1:])
+        else:
+            times, bounds = frame["tstamp"], np.arange(frame.height + 1, dtype=np.uint32)
+        runs = StepRuns(users, steps, bounds, times.to_physical().to_numpy())
         met, waiting_bit = int(np.bitwise_or.reduce(steps)), 1 << len(self._steps)
         self.met |= met
         if len(self.entries):
-            np.minimum.at(self.entries, users, np.where(steps & (waiting_bit | 1), moments, NEVER))
+            begun = np.flatnonzero(steps & (waiting_bit | 1))
+            np.minimum.at(self.entries, users.take(begun), runs.firsts(begun))
         if met & waiting_bit:
             self.is_waiting[users.take(np.flatnonzero(steps >= waiting_bit))] = True
-            steps = steps & (waiting_bit - 1)
-        return StepHits(users, moments, steps)
+        return runs._replace(steps=steps & (waiting_bit - 1))
 
 
 def _column(frame: pl.DataFrame, value: pl.Expr) -> np.ndarray:
     return frame.select(value).to_series().to_numpy()
-
-
-def _ahead(items: Iterator[_Item]) -> Iterator[_Item]:
-    """Makes each item in another thread, while the one before it is worked on."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item

@@ -118,23 +118,39 @@ class History:
 
         They are flat, with `submission_date`, `client_id` and these fields. Expired days give a warning.
         """
-        days, before = self.between(first, last), self.state.expiry.before
-        if days and days[0] < before:
-            warning = lacking_hits(self.between(date.min, before - DAY))
-            self.warnings += [warning] if warning and warning not in self.warnings else []
         self.require_fields(fields)
         wanted = sorted({"submission_date", "client_id", *fields})
-        declared = self.store.catalog["hits"].dtypes
-        days = [day for day in days if day >= before]
+        if not with_repeats and (runs := self.event_times(first, last, fields)) is not None:
+            return runs.explode("tstamps").rename({"tstamps": "tstamp"}).select(wanted)
+        declared, days = self.store.catalog["hits"].dtypes, self._unexpired(first, last)
         is_counted = pl.col("system.is_counted")
         # Days of store format 1 have no passive hits, and neither of the two flags.
-        if any("passive_daily" not in self.state.days[day].rows for day in days):
+        if not self.has_table("passive_daily", days):
             is_counted = is_counted.fill_null(pl.col("session.number").is_not_null())
         read = {*wanted, *is_counted.meta.root_names(), "is_repeat"}
         dtypes = {name: declared.get(name, pl.String()) for name in sorted(read)}
         hits = self.store.tables.scan_columns("hits_all", days, dtypes)
         hits = hits.filter(is_counted).with_columns(pl.col("is_repeat").fill_null(False))
         return (hits if with_repeats else hits.filter(~pl.col("is_repeat"))).select(wanted)
+
+    def event_times(self, first: date, last: date, fields: Collection[str]) -> pl.LazyFrame | None:
+        """The same hits in runs, each with a list of `tstamps`. None if those lack a day or a field."""
+        dtypes, days = self.store.catalog["event_times"].dtypes, self._unexpired(first, last)
+        if not (self.has_table("event_times", days) and {"tstamp", *dtypes}.issuperset(fields)):
+            return None
+        return self.store.tables.scan_columns("event_times", days, dtypes)
+
+    def has_table(self, table: str, days: Collection[date]) -> bool:
+        """Whether all these days were built with a table, which those of store format 1 may lack."""
+        return all(table in self.state.days[day].rows for day in days)
+
+    def _unexpired(self, first: date, last: date) -> list[date]:
+        """The days that still have their hits. Any other gives a warning."""
+        days, before = self.between(first, last), self.state.expiry.before
+        if days and days[0] < before:
+            warning = lacking_hits(self.between(date.min, before - DAY))
+            self.warnings += [warning] if warning and warning not in self.warnings else []
+        return [day for day in days if day >= before]
 
     def require_hits(self, first: date, last: date) -> None:
         """Raises if the hits of all these days have expired."""
@@ -188,7 +204,7 @@ def read_history(config: Settings) -> Iterator[History]:
     if isinstance(config, History):
         yield config
         return
-    history = History(config if isinstance(config, Config) else load_config(config))
+    history = History(config if isinstance(config, Config) else load_config(config, checks_rules=False))
     try:
         yield history
     except NothingToMeasureError as error:

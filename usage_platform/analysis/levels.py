@@ -7,7 +7,7 @@ import polars as pl
 
 from usage_platform.analysis.accounts import find_accounts
 from usage_platform.analysis.history import History
-from usage_platform.analysis.users import NAME, USER, Users, as_user
+from usage_platform.analysis.users import NAME, Users, as_user
 from usage_platform.tables.ordering import detached
 
 Level = Literal["client", "profile", "account"]
@@ -33,11 +33,11 @@ def _people(history: History) -> Users:
     """Profiles as they stand on the last day, also for the days before their clients were linked."""
     dtypes = {"client_id": pl.String(), "profile_id": pl.String()}
     has_moved = pl.col("client_id") != pl.col("profile_id")
+    table = "profile_moves" if history.has_table("profile_moves", history.days) else "profiles"
     joined = pl.DataFrame(schema=dtypes)
-    for batch in history.batches(date.min, date.max, "profiles"):
-        log = history.store.tables.scan_columns("profiles", history.between(*batch), dtypes).collect()
-        log = pl.concat([joined, log]).with_columns(as_user("client_id"), has_moved=has_moved)
-        theirs = log.filter(pl.col(USER).is_in(pl.col(USER).filter("has_moved").implode()))
-        joined = detached(theirs.filter(pl.col(USER).is_last_distinct(), "has_moved").select(dtypes.keys()))
+    for batch in history.batches(date.min, date.max, table):
+        log = history.store.tables.scan_columns(table, history.between(*batch), dtypes).collect()
+        is_latest = as_user("client_id").is_last_distinct()
+        joined = pl.concat([detached(joined), log]).filter(is_latest, has_moved)
     oldest = joined.select(client_id=pl.col("profile_id").unique()).with_columns(profile_id="client_id")
     return Users(history, pl.concat([joined, oldest]).rename({"profile_id": NAME}))

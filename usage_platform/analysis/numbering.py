@@ -21,7 +21,7 @@ class Numbering:
         self._numbers = self._hashes.view(np.int64)[1:]
         # The hash that each number was first given to.
         self._owners = np.zeros(most, np.uint64)
-        self._count = 0
+        self.most, self._count = most, 0
 
     @property
     def owners(self) -> Hashes:

@@ -53,8 +53,7 @@ def parse_metric(text: str, config: Config) -> Metric:
     if text == "revenue":
         return Metric({name: pl.col("revenue")}, pl.col(name))
     step = parse_step(text, config)
-    did_it = pl.when(step.test & ~pl.col("is_repeat")).then(1.0)
-    return Metric({name: did_it}, pl.col(name) > 0, step=step, is_share=True)
+    return Metric({name: pl.when(step.test).then(1.0)}, pl.col(name) > 0, step=step, is_share=True)
 
 
 def _own_metric(name: str, config: Config) -> Metric:
@@ -84,15 +83,19 @@ def from_hits(
     arguments = {name: value for metric in metrics.values() for name, value in metric.arguments.items()}
     sums = {name: np.zeros(cells) for each in metrics.values() if each.adds_up for name in each.arguments}
     listed = [name for name in arguments if name not in sums]
+    # Only the user's own metrics take the repeats of an order.
+    if listed:
+        arguments |= {name: pl.when(~pl.col("is_repeat")).then(arguments[name]) for name in sums}
     fields = {"tstamp", *users.hit_fields, *rules.fields_in(arguments.values())}
+    is_wanted = pl.any_horizontal(value.is_not_null() for value in arguments.values())
     moments = members.select(pl.min("enrolled_at") - look_back, pl.max("closes_at")).row(0)
     first, last = (day_of(moment, history.config.timezone) for moment in moments)
     windows = members.lazy().select(USER, "enrolled_at", "closes_at").with_row_index(_CELL)
     parts = []
     for batch in history.batches(first, last, rows=8 * BATCH_ROWS):
-        hits = history.hits(*batch, fields, with_repeats=True).with_columns(**arguments)
+        hits = history.hits(*batch, fields, with_repeats=bool(listed)).filter(is_wanted)
         found = (
-            users.identify(hits.filter(pl.any_horizontal(pl.col(name).is_not_null() for name in arguments)))
+            users.identify(hits.with_columns(**arguments))
             .join(windows, on=USER)
             .filter(_TIME.is_between(pl.col("enrolled_at") - look_back, "closes_at"))
             .group_by(pl.col(_CELL) * 2 + (pl.col("enrolled_at") > _TIME))

@@ -5,6 +5,8 @@ The figures are those of the `page_views` view, but come from the hits a few day
 
 import math
 from collections.abc import Iterator
+from datetime import date
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
@@ -13,17 +15,18 @@ import polars as pl
 
 from usage_platform.analysis.answer import Answer, NothingToMeasureError, Result
 from usage_platform.analysis.history import BATCH_ROWS, Settings
+from usage_platform.analysis.numbering import Numbering
+from usage_platform.analysis.overlap import ahead
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.sorting import sort_breaking_ties
 from usage_platform.analysis.users import USER
 from usage_platform.core.days import DAY
-from usage_platform.tables.ordering import detached
 from usage_platform.tables.page_views import HOST, PATH, SCREEN_NAMES
 
 _URL = "page.url.raw"
 # A pageview's URL, or else its screen's name.
 _ADDRESS, _IS_URL = "#address", "#is_url"
-_SESSION, _PAGE = "#session", "#page"
+_SESSION, _PAGE, _NUMBER = "#session", "#page", "#number"
 _DAY, _IS_EXIT = pl.col("submission_date"), pl.col("microseconds").is_null()
 # Users and medians need all of a page's views at once. So the views go to disk, in parts of so many hits.
 _PART_ROWS = 4 * BATCH_ROWS
@@ -41,21 +44,30 @@ def pages(*, config: Settings = None, **selection: Unpack[Selection]) -> Result:
 def answer(scope: Scope) -> Answer:
     history = scope.history
     scope.allow("host", "path")
+    scope.slicing.groups.pop("path", None)
     keys = scope.slicing.keys
     history.require_hits(scope.first, scope.last)
     hits = sum(
         history.state.days[day].rows.get("hits", 0) for day in history.between(scope.first, scope.last)
     )
     parts = math.ceil(hits / _PART_ROWS) or 1
-    paths = pl.DataFrame(schema={_PAGE: pl.UInt64, "path": pl.String})
+    # As long as it exists, the paths keep their codes.
+    paths = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
+    numbering = scope.users.numbering()
     with TemporaryDirectory(prefix="usage-platform-") as scratch:
         files: dict[int, list[Path]] = {}
         seen = 0
-        for number, views in enumerate(_views(scope)):
+        for number, views in enumerate(ahead(_views(scope, numbering, paths.dtype))):
             seen += views.height
-            views = scope.select(views, "submission_date")
-            paths = pl.concat([paths, detached(views.select(_PAGE, "path").unique(_PAGE))]).unique(_PAGE)
-            narrow = views.select(_PAGE, *keys, USER, "is_entry", "microseconds", part=pl.col(_PAGE) % parts)
+            views = views.with_columns(pl.col("path").to_physical().alias(_PAGE))
+            if not scope.slicing.is_plain:
+                users = pl.Series(USER, numbering.owners.take(views[_NUMBER]))
+                views = scope.select(
+                    views.with_columns(users, pl.col("path").cast(pl.String)), "submission_date"
+                )
+            narrow = views.select(
+                _PAGE, *keys, _NUMBER, "is_entry", "microseconds", part=pl.col(_PAGE) % parts
+            )
             for (part,), rows in narrow.partition_by("part", as_dict=True, include_key=False).items():
                 rows.write_ipc(file := Path(scratch) / f"{part}-{number}.arrow")
                 files.setdefault(part, []).append(file)
@@ -64,7 +76,7 @@ def answer(scope: Scope) -> Answer:
             lacking = f"the sessions of {scope.noun} have no `pageview` from {scope.first} to {scope.last}"
             raise NothingToMeasureError(f"{cause if seen else lacking}.")
         counts = pl.concat(_count(part, keys) for part in files.values())
-    frame = counts.join(paths, on=_PAGE).select("path", pl.exclude("path", _PAGE))
+    frame = counts.select(pl.col(_PAGE).cat.to(paths.dtype).cast(pl.String).alias("path"), pl.exclude(_PAGE))
     notes = ["A page's time runs to its session's next pageview, so the last page of a session has none."]
     return scope.answer(
         "pages",
@@ -79,7 +91,7 @@ def _count(files: list[Path], keys: list[str]) -> pl.DataFrame:
     views = pl.concat(map(pl.read_ipc, files), rechunk=True)
     counts = views.group_by(_PAGE, *keys).agg(
         views=pl.len(),
-        users=pl.n_unique(USER),
+        users=pl.n_unique(_NUMBER),
         entrances=pl.sum("is_entry"),
         exits=pl.col("microseconds").null_count(),
         median_seconds=pl.median("microseconds") / 1e6,
@@ -87,41 +99,50 @@ def _count(files: list[Path], keys: list[str]) -> pl.DataFrame:
     return counts.with_columns(pl.col("views", "users", "entrances", "exits").cast(pl.Int64))
 
 
-def _views(scope: Scope) -> Iterator[pl.DataFrame]:
-    """The range's pageviews, with `is_entry` and the `microseconds` to the next."""
+def _views(scope: Scope, numbering: Numbering, paths: pl.DataType) -> Iterator[pl.DataFrame]:
+    """The range's pageviews, with their users' `_NUMBER`, `is_entry` and the `microseconds` to the next."""
     history = scope.history
     screens = list(filter(history.has_field, SCREEN_NAMES))
     fields = ["tstamp", "sequence", "event", "session.number", _URL, *screens, *scope.users.hit_fields]
-    # A session may begin on the day before, and end on the day after.
-    start = scope.first if scope.first == history.state.expiry.before else scope.first - DAY
-    waiting: list[pl.DataFrame] = []
-    for first, last in history.batches(start, scope.last + DAY):
+
+    def read(first: date, last: date) -> pl.DataFrame:
         hits = history.hits(first, last, fields, with_repeats=True)
         hits = hits.filter(pl.col("event") == "pageview", pl.col("session.number").is_not_null())
-        found = scope.users.identify(hits).select(
+        found = scope.users.keyed(hits).select(
             (pl.col("client_id").hash() ^ pl.col("session.number").hash()).alias(_SESSION),
             *(USER, "submission_date", "tstamp", "sequence"),
             pl.coalesce(_URL, *screens).alias(_ADDRESS),
             pl.col(_URL).is_not_null().alias(_IS_URL),
             is_entry=True,
         )
-        views = _timed(pl.concat([*waiting, _with_paths(found.collect(), "host" in scope.slicing.columns)]))
+        views = _with_paths(found.collect(), paths, "host" in scope.slicing.columns)
+        numbers = pl.Series(_NUMBER, numbering.number(views[USER].to_numpy()), pl.UInt32)
+        return views.drop(USER).with_columns(numbers)
+
+    # A session may begin on the day before, and end on the day after.
+    start = scope.first if scope.first == history.state.expiry.before else scope.first - DAY
+    batches = history.batches(start, scope.last + DAY)
+    waiting: list[pl.DataFrame] = []
+    for (_, last), found in zip(batches, ahead(starmap(read, batches)), strict=True):
+        views = _timed(pl.concat([*waiting, found]))
         may_go_on = _IS_EXIT & (last == _DAY)
         waiting = [views.filter(may_go_on).drop("microseconds")]
         is_last_batch = last >= min(scope.last + DAY, history.last_day)
-        yield views.filter(~may_go_on | is_last_batch, _DAY.is_between(scope.first, scope.last))
+        is_final = (~may_go_on | is_last_batch) & _DAY.is_between(scope.first, scope.last)
+        yield views.drop(_SESSION, "tstamp", "sequence").filter(is_final)
 
 
-def _with_paths(views: pl.DataFrame, needs_host: bool) -> pl.DataFrame:
-    """Puts `path`, its hash `_PAGE` and perhaps `host` in the place of `_ADDRESS`. Parses each once."""
+def _with_paths(views: pl.DataFrame, paths: pl.DataType, needs_host: bool) -> pl.DataFrame:
+    """Puts `path` and perhaps `host` in the place of `_ADDRESS`. Parses each address once."""
     address, is_url = pl.col(_ADDRESS), pl.col(_IS_URL)
-    keyed = views.with_columns(key=address.hash() + is_url)
+    keyed = views.select(_ADDRESS, _IS_URL, key=address.hash() + is_url)
     path = pl.when(is_url).then(address.str.extract(PATH).replace("", "/")).otherwise(address)
     host = pl.when(is_url).then(address.str.extract(HOST).str.to_lowercase())
-    distinct = keyed.select("key", _ADDRESS, _IS_URL).unique("key")
-    found = distinct.select("key", *([host.alias("host")] if needs_host else []), path=path)
-    pages = found.with_columns(pl.col("path").hash().alias(_PAGE))
-    return keyed.drop(_ADDRESS, _IS_URL).join(pages, on="key").drop("key")
+    parts = [path.cast(paths).alias("path"), *([host.alias("host")] if needs_host else [])]
+    found = keyed.select("key").join(
+        keyed.unique("key").select("key", *parts), on="key", how="left", maintain_order="left"
+    )
+    return views.drop(_ADDRESS, _IS_URL).with_columns(found.drop("key"))
 
 
 def _timed(views: pl.DataFrame) -> pl.DataFrame:

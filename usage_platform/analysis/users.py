@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from usage_platform.analysis.history import History
+from usage_platform.analysis.numbering import Numbering
 from usage_platform.analysis.options import MEASURES, require_choice
 from usage_platform.config import Config
 from usage_platform.tables.clients_last_seen import patterns
@@ -68,6 +69,19 @@ class Users:
         wanted = {*fields, *self.hit_fields, *(() if keep is None else keep.meta.root_names())}
         hits = self.history.hits(first, last, wanted)
         return self.identify(hits if keep is None else hits.filter(keep))
+
+    def numbering(self) -> Numbering:
+        """Gives one number to all the `keyed` rows of a user, which spares a join of every row."""
+        # Every client has a row in `profiles`.
+        days = self.history.state.days
+        numbering = Numbering(sum(days[day].rows.get("profiles", 0) for day in self.history.days))
+        if self.links is not None:
+            numbering.alias(*(column.to_numpy() for column in self._hashed_links))
+        return numbering
+
+    def keyed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """As `identify`, but `USER` is only good for `numbering`."""
+        return rows.with_columns(as_user("client_id"))
 
     def sessions_of(
         self, users: pl.DataFrame, first: date, last: date, columns: Collection[str]

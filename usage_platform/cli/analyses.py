@@ -90,7 +90,7 @@ def answer_and_present(
     from usage_platform.analysis.history import read_history
     from usage_platform.config import load_config
 
-    settings = load_config(config)
+    settings = load_config(config, checks_rules=False)
     check_output(output, settings)
     with read_history(settings) as history:
         answer = analyse(history)

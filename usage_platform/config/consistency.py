@@ -15,7 +15,6 @@ from usage_platform.sql.conditions import compile_condition
 
 
 def check(config: Config, document: Document) -> None:
-    _check_rules(config, document)
     _check_columns(config, document)
     _check_sources(config, document)
     _check_store(config, document)
@@ -45,7 +44,8 @@ def _repeated(values: Iterable[str]) -> Iterator[tuple[int, str]]:
     return ((index, value) for index, value in enumerate(values) if value in values[:index])
 
 
-def _check_rules(config: Config, document: Document) -> None:
+def check_rules(config: Config, document: Document) -> None:
+    """Checks the rules by which a build judges hits."""
     with _at(("extract", "custom_where"), document):
         rules.custom_where(config)
     for index, rule in enumerate(config.load.where):

@@ -8,7 +8,7 @@ from typing import get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from usage_platform.config.consistency import check
+from usage_platform.config.consistency import check, check_rules
 from usage_platform.config.document import Document, Place, read_yaml
 from usage_platform.config.models import Config
 from usage_platform.core.names import nearest, unknown
@@ -27,8 +27,11 @@ _NEEDS = {
 }
 
 
-def load_config(path: Path | str | None = None) -> Config:
-    """Reads the given file, else `$USAGE_PLATFORM_CONFIG`, else `./usage.yaml`. Else defaults apply."""
+def load_config(path: Path | str | None = None, *, checks_rules: bool = True) -> Config:
+    """Reads the given file, else `$USAGE_PLATFORM_CONFIG`, else `./usage.yaml`. Else defaults apply.
+
+    Whoever only reads the tables can do without `checks_rules`, which loads the SQL parser for hits' filters.
+    """
     named = path or os.environ.get("USAGE_PLATFORM_CONFIG")
     file = Path(_absolute(str(named or DEFAULT_FILE), Path.cwd()))
     if not named and not os.path.lexists(file):
@@ -36,7 +39,7 @@ def load_config(path: Path | str | None = None) -> Config:
             raise Document(misnamed).error((), f"rename it to {DEFAULT_FILE}, or name it with --config.")
         return parse_config({}, Path.cwd())
     settings, document = read_yaml(file)
-    return _build({} if settings is None else settings, file.parent, document)
+    return _build({} if settings is None else settings, file.parent, document, checks_rules)
 
 
 def parse_config(settings: Mapping[str, object], directory: Path) -> Config:
@@ -53,7 +56,7 @@ def _as_typed(value: object) -> object:
     return value if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _build(settings: object, directory: Path, document: Document) -> Config:
+def _build(settings: object, directory: Path, document: Document, checks_rules: bool = True) -> Config:
     if not isinstance(settings, dict):
         raise document.error((), "settings are `key: value` lines, such as `timezone: UTC`.")
     for key in SET_BY_LOADING:
@@ -66,6 +69,8 @@ def _build(settings: object, directory: Path, document: Document) -> Config:
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise document.error(_place(first), _explain(first)) from None
     config = _placed(config, directory).read_from(document, directory)
+    if checks_rules:
+        check_rules(config, document)
     check(config, document)
     return config
 

@@ -103,7 +103,9 @@ class DayCache:
         is_written = table.name not in self._context.unwritten
         folder = self._context.folder / table.name / str(day)
         files = [folder / name for name in part_names(self._samples, frame.height) if is_written]
-        self._writer.submit(table, frame, files, fields, is_read_often=self._look_backs[table.name] > 1)
+        self._writer.submit(
+            table, frame, files, fields, is_read_often=self._context.catalog.is_read_often(table.name)
+        )
         staged = {table.name: {day: list(map(str, files))}} if files else {}
         self.add(Written(staged, {(table.name, day): frame.height}))
 

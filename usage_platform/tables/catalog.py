@@ -10,10 +10,12 @@ from usage_platform.tables import (
     clients_daily,
     clients_last_seen,
     dimension_reports,
+    event_times,
     hits,
     id_links,
     order_reports,
     passive_daily,
+    profile_moves,
     profiles,
     rejected,
     retention,
@@ -21,6 +23,7 @@ from usage_platform.tables import (
     user_history,
     user_tables,
 )
+from usage_platform.tables.hit_filter import HitFilter
 from usage_platform.tables.reserved import check_names
 from usage_platform.tables.table import Step, Table
 
@@ -35,8 +38,10 @@ BUILT_IN: tuple[Callable[[Config], Table], ...] = (
     order_reports.table,
     dimension_reports.table,
     passive_daily.table,
+    event_times.table,
     id_links.table,
     profiles.table,
+    profile_moves.table,
     clients_daily.table,
     clients_last_seen.table,
     retention.table,
@@ -102,7 +107,9 @@ class Catalog:
     @cached_property
     def hit_fields(self) -> set[str]:
         """The fields that the pass needs on every day, whether or not a hit has them."""
-        return {name for table in self.daily if table not in self.followers for name in table.fields}
+        declared = {name for table in self.daily if table not in self.followers for name in table.fields}
+        # Not declared with `hits`, so that only a build has to parse the filter's SQL.
+        return declared | HitFilter(self.config).fields
 
     @cached_property
     def carried_over(self) -> list[str]:
@@ -116,8 +123,8 @@ class Catalog:
         return all(table.per_client or table.per_group or table.adjust for table in tables)
 
     def is_read_often(self, name: str) -> bool:
-        """Whether the pass takes a table's day on several later days."""
-        return self.look_back(name, self.day_pass) > 1
+        """Whether a table says so, or the pass takes its day on several later days."""
+        return self[name].is_read_often or self.look_back(name, self.day_pass) > 1
 
     def reads(self, step: Step[Any]) -> list[Step[Any]]:
         """What a step takes from the same day."""

@@ -7,7 +7,7 @@ import polars as pl
 from usage_platform.config import Config
 from usage_platform.core.hit import FIELD_DESCRIPTIONS, FIELDS
 from usage_platform.tables import money
-from usage_platform.tables.hit_filter import DUPLICATE, FILTER, KEPT, NO_CLIENT_ID, VERDICTS, HitFilter
+from usage_platform.tables.hit_filter import DUPLICATE, FILTER, KEPT, NO_CLIENT_ID, VERDICTS
 from usage_platform.tables.order_reports import PRICED
 from usage_platform.tables.ordering import DELIVERED
 from usage_platform.tables.table import Balance, Columns, Day, Table, optional, required
@@ -78,7 +78,6 @@ def hits(config: Config) -> Table:
         compute=_kept,
         reads=["raw_hits", money.CONVERTED, PRICED, VERDICTS, WALK],
         counts=_count_amounts,
-        fields=HitFilter(config).fields,
         per_client=True,
         is_large=True,
         is_open=True,

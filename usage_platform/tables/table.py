@@ -116,6 +116,8 @@ class Table(Step[pl.DataFrame | pl.LazyFrame]):
     is_internal: bool = False
     # Whether `store.keep_raw` deletes its old days, as it does the hits.
     expires: bool = False
+    # Whether its files should be quick to read rather than small.
+    is_read_often: bool = False
 
     # Given the previous day's rows, returns them as this day leaves them. It must be safe to repeat.
     revise: Callable[["Day", pl.DataFrame], pl.DataFrame] | None = None

@@ -1,0 +1,41 @@
+"""`event_times`: when each client had each event. Analyses read it in a fraction of the hits' time."""
+
+import polars as pl
+
+from usage_platform.config import Config
+from usage_platform.core.hit import TIMESTAMP
+from usage_platform.tables.hit_filter import VERDICTS
+from usage_platform.tables.order_reports import PRICED
+from usage_platform.tables.ordering import TIMELINE
+from usage_platform.tables.table import Day, Table, optional, required
+
+
+def table(config: Config) -> Table:
+    return Table(
+        "event_times",
+        "One row per client, event, amount and day, with the times of the counted hits that repeat no order.",
+        columns={
+            "submission_date": required(pl.Date, "The day."),
+            "client_id": required(pl.String, "The cookie or device."),
+            "event": required(pl.String, "The event.", is_category=True),
+            "revenue": optional(pl.Float64, "The revenue of each of the hits."),
+            "tstamps": required(pl.List(TIMESTAMP), "Their times, in order."),
+        },
+        rules={"has a hit": pl.col("tstamps").list.len() >= 1},
+        compute=_compute,
+        reads=[PRICED, TIMELINE, VERDICTS],
+        per_client=True,
+        expires=True,
+        is_internal=True,
+        is_read_often=True,
+        shown_as="hits",
+    )
+
+
+def _compute(day: Day) -> pl.DataFrame:
+    hits, timeline = day.get(PRICED), day.get(TIMELINE)
+    event = pl.col("event").cast(pl.Categorical)
+    narrow = hits.select(event, "revenue", "is_repeat", tstamps="tstamp", client=timeline.clients)
+    counted = narrow[day.get(VERDICTS).counted].filter(~pl.col("is_repeat"))
+    runs = counted.group_by("client", "event", "revenue", maintain_order=True).agg("tstamps")
+    return runs.with_columns(timeline.client_ids.gather(runs["client"]), submission_date=pl.lit(day.date))
