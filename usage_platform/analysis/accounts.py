@@ -13,7 +13,6 @@ import polars as pl
 
 from usage_platform.analysis.answer import NothingToMeasureError
 from usage_platform.analysis.guests import PERSON, Senders
-from usage_platform.analysis.numbering import Numbering
 from usage_platform.analysis.users import IS_LINKED, NAME, USER, Users, as_user
 from usage_platform.config import Config, rules
 from usage_platform.core.errors import UsageError
@@ -92,9 +91,6 @@ class Accounts(Users):
     def first_seen(self) -> pl.LazyFrame:
         return self.daily(date.min, date.max).group_by(USER).agg(first_seen_date=_DAY.min())
 
-    def numbering(self) -> Numbering:
-        return Numbering(self.known.height)
-
     def keyed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return self.identify(rows)
 
@@ -112,6 +108,10 @@ class Accounts(Users):
 
     def names(self) -> pl.LazyFrame:
         return self.known.lazy().select(NAME) if self.enrolled is None else super().names()
+
+    @property
+    def _most_keys(self) -> int:
+        return self.known.height
 
     def _with_first_account(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         people = self.senders.identify(rows)

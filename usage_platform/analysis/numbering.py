@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 Hashes = NDArray[np.uint64]
 Integers = NDArray[np.int64]
 
-_EMPTY = 0
+_EMPTY = -1
 # So many rows fit the processor's cache.
 _BLOCK_ROWS = 1 << 16
 
@@ -16,15 +16,16 @@ class Numbering:
 
     def __init__(self, most: int) -> None:
         """`most` bounds the number of distinct hashes."""
-        # A slot is two words, a hash and its number, so that one fetch from memory brings both.
-        self._hashes = np.zeros(2 << (most + most // 2).bit_length(), np.uint64)
-        self._numbers = self._hashes.view(np.int64)[1:]
-        # The hash that each number was first given to.
-        self._owners = np.zeros(most, np.uint64)
         self.most, self._count = most, 0
+        # A slot holds a number, whose owner tells whether it is the one sought.
+        self._slots = np.full(1 << (2 * most).bit_length(), _EMPTY, np.int32)
+        self._owners = np.empty(most, np.uint64)
+        # What each of the first numbers stands for.
+        self._aliases = np.empty(0, np.int64)
 
     @property
     def owners(self) -> Hashes:
+        """The hash of each number."""
         return self._owners[: self._count]
 
     def number(self, hashes: Hashes) -> Integers:
@@ -44,33 +45,38 @@ class Numbering:
             found[:] = found.take(deputies)
         return numbers
 
-    def _look_up(self, hashes: Hashes) -> Integers:
-        slots, taken = self._place(hashes)
-        # Of the rows that took one slot, the last to write to it stands for all.
-        self._numbers[taken] = turns = np.arange(len(taken))
-        new = taken[self._numbers.take(taken) == turns]
-        first, self._count = self._count, self._count + len(new)
-        self._numbers[new] = np.arange(first, self._count)
-        self._owners[first : self._count] = self._hashes.take(new)
-        return self._numbers.take(slots)
-
     def alias(self, hashes: Hashes, others: Hashes) -> None:
-        """Gives each of the hashes the number of its counterpart in `others`."""
-        numbers = self.number(others)
-        self._numbers[self._place(hashes)[0]] = numbers
+        """Gives each of the hashes the number of its counterpart in `others`. Call it first, and once."""
+        own, theirs = self._look_up(hashes), self._look_up(others)
+        self._aliases = np.arange(self._count)
+        self._aliases[own] = theirs
 
-    def _place(self, hashes: Hashes) -> tuple[Integers, Integers]:
-        """Each hash's slot, by linear probing, and the slots that were taken just now, with repeats."""
-        last = len(self._hashes) - 2
-        slots = hashes.view(np.int64) & last
-        rows = np.flatnonzero(self._hashes.take(slots) != hashes)
-        taken = [rows[:0]]
+    def _look_up(self, hashes: Hashes) -> Integers:
+        slots = hashes.view(np.int64) & (len(self._slots) - 1)
+        numbers = self._claim(slots, hashes)
+        rows = np.flatnonzero(self._owners.take(numbers) != hashes)
         while len(rows):
-            tried, wanted = slots.take(rows), hashes.take(rows)
-            free = np.flatnonzero(self._hashes.take(tried) == _EMPTY)
-            taken.append(tried.take(free))
-            self._hashes[taken[-1]] = wanted.take(free)
-            lost = np.flatnonzero(self._hashes.take(tried) != wanted)
-            rows = rows.take(lost)
-            slots[rows] = (tried.take(lost) + 2) & last
-        return slots, np.concatenate(taken)
+            wanted = hashes.take(rows)
+            # Each hash has a stride of its own, which keeps the chains short.
+            slots[rows] = tried = (slots.take(rows) + ((wanted >> 32).view(np.int64) | 1)) & (
+                len(self._slots) - 1
+            )
+            numbers[rows] = found = self._claim(tried, wanted)
+            rows = rows.compress(self._owners.take(found) != wanted)
+        rows = np.flatnonzero(numbers < len(self._aliases))
+        numbers[rows] = self._aliases.take(numbers.take(rows))
+        return numbers
+
+    def _claim(self, slots: Integers, hashes: Hashes) -> Integers:
+        """The numbers in these slots, once each empty one is given to one of the hashes that want it."""
+        numbers = self._slots.take(slots).astype(np.int64)
+        rows = np.flatnonzero(numbers == _EMPTY)
+        empty = slots.take(rows)
+        # Of the rows that want one slot, the last to write to it wins.
+        self._slots[empty] = rows
+        winners = rows.compress(self._slots.take(empty) == rows)
+        first, self._count = self._count, self._count + len(winners)
+        self._owners[first : self._count] = hashes.take(winners)
+        self._slots[slots.take(winners)] = np.arange(first, self._count, dtype=np.int32)
+        numbers[rows] = self._slots.take(empty)
+        return numbers

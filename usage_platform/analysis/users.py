@@ -4,14 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from usage_platform.analysis.history import History
-from usage_platform.analysis.numbering import Numbering
 from usage_platform.analysis.options import MEASURES, require_choice
 from usage_platform.config import Config
 from usage_platform.tables.clients_last_seen import patterns
+
+if TYPE_CHECKING:
+    from usage_platform.analysis.numbering import Numbering
 
 # Working columns start with a character that no user's column can have.
 USER, NAME, IS_LINKED = "#user", "#name", "#is_linked"
@@ -70,11 +73,12 @@ class Users:
         hits = self.history.hits(first, last, wanted)
         return self.identify(hits if keep is None else hits.filter(keep))
 
-    def numbering(self) -> Numbering:
+    def numbering(self) -> "Numbering":
         """Gives one number to all the `keyed` rows of a user, which spares a join of every row."""
-        # Every client has a row in `profiles`.
-        days = self.history.state.days
-        numbering = Numbering(sum(days[day].rows.get("profiles", 0) for day in self.history.days))
+        # It loads numpy, which the analyses of daily tables do without.
+        from usage_platform.analysis.numbering import Numbering
+
+        numbering = Numbering(self._most_keys)
         if self.links is not None:
             numbering.alias(*(column.to_numpy() for column in self._hashed_links))
         return numbering
@@ -155,6 +159,11 @@ class Users:
     def _with_order(self, columns: Collection[str]) -> Collection[str]:
         """The columns, and what `condense` needs to choose among a user's clients."""
         return {*columns, "hits"} if columns and not self.are_clients else columns
+
+    @property
+    def _most_keys(self) -> int:
+        """Every client has a row in `profiles`."""
+        return sum(self.history.state.days[day].rows.get("profiles", 0) for day in self.history.days)
 
     @cached_property
     def _hashed_links(self) -> pl.DataFrame:
