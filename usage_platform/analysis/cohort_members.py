@@ -133,14 +133,11 @@ class Cohorts:
         if self.anchor == "creation":
             rows = newcomers(rows, self.history.first_day, first_day)
         else:
-            is_proven_new = _CREATED.is_between(pl.lit(first_day), _FIRST_SEEN).fill_null(False)
-            rows = rows.with_columns(
-                anchor_date=_FIRST_SEEN,
-                is_warm_up=~is_proven_new & (first_day + DAY * WARM_UP_DAYS > _FIRST_SEEN),
-            )
+            rows = rows.with_columns(anchor_date=_FIRST_SEEN, is_warm_up=may_be_old(first_day))
         members = self._attributes.complete(rows.drop("client_id").collect(), "submission_date")
         comes_late = (members["anchor_date"] < members["first_seen_date"]).any()
-        members = members.with_columns(pl.col("is_warm_up").any().over("anchor_date"))
+        warm_up_days = members["anchor_date"].filter(members["is_warm_up"]).unique()
+        members = members.with_columns(is_warm_up=_ANCHOR.is_in(warm_up_days.implode()))
         selected = self._selected(members, pl.lit(True), _FIRST_SEEN, _FIRST_SEEN)
         return Cohort(selected, MAX_CREATION_LAG_DAYS if comes_late else 0)
 
@@ -180,12 +177,12 @@ class Cohorts:
             )
         return Cohort(members)
 
-    def anchor_days(self, cohort: Cohort) -> pl.Series:
-        """The days in the range on which the tables could have given the cohort members."""
+    def anchor_days(self, anchors: pl.Series) -> pl.Series:
+        """The days in the range on which the tables could have given a cohort members, and its own."""
         is_new = self.anchor in ("creation", "first-seen")
         first = self.history.first_real_day if is_new else self.history.first_day
         days = pl.Series(self.history.between(max(self.start, first), self.end), dtype=pl.Date)
-        return pl.concat([cohort.members["anchor_date"].unique(), days]).unique()
+        return pl.concat([anchors.unique(), days]).unique()
 
     def _selected(self, rows: pl.DataFrame, is_new: pl.Expr, first: pl.Expr, last: pl.Expr) -> pl.DataFrame:
         rows = rows.filter(_ANCHOR.is_between(self.start, self.end)).with_columns(is_new.alias(IS_NEW))
@@ -203,6 +200,12 @@ class Cohorts:
             last.alias(USAGE_TO),
             *self.slicing.keyed,
         )
+
+
+def may_be_old(first_day: date) -> pl.Expr:
+    """Whether a client's first row lies in the warm-up, and has no creation date that proves it new."""
+    is_proven_new = _CREATED.is_between(pl.lit(first_day), _FIRST_SEEN).fill_null(False)
+    return ~is_proven_new & (first_day + DAY * WARM_UP_DAYS > _FIRST_SEEN)
 
 
 def _anchor(options: CohortOptions) -> str:

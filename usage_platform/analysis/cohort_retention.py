@@ -127,7 +127,9 @@ def answer(
 def _pooled_days(cohort: Cohort, cohorts: Cohorts, periods: Periods, size: CohortSize) -> pl.DataFrame:
     """How many of its anchor days each row holds. A day without members counts, in warm-up or not."""
     flags = cohort.members.group_by("anchor_date").agg(pl.any("is_warm_up"))
-    days = observed_windows(cohorts.anchor_days(cohort), cohort.open_days, cohorts, periods)
+    days = observed_windows(
+        cohorts.anchor_days(cohort.members["anchor_date"]), cohort.open_days, cohorts, periods
+    )
     days = days.join(flags, on="anchor_date", how="left")
     both = (
         days.filter(pl.col("is_warm_up").ne_missing(not flag)).with_columns(is_warm_up=flag)

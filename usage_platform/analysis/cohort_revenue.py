@@ -6,15 +6,15 @@ from typing import Unpack
 import polars as pl
 
 from usage_platform.analysis.answer import DECIMALS, Answer, Result, money
-from usage_platform.analysis.cohort_members import CohortOptions, Cohorts
+from usage_platform.analysis.cohort_members import CohortOptions, Cohorts, may_be_old
 from usage_platform.analysis.cohort_retention import WARM_UP_NOTE, nothing_to_measure, observed_windows
 from usage_platform.analysis.history import Settings
 from usage_platform.analysis.periods import CohortSize, Periods, Unit, periods_from_zero
 from usage_platform.analysis.scope import Scope, Selection, open_scope
-from usage_platform.analysis.users import USER
+from usage_platform.analysis.users import IS_LINKED, USER, as_user
 
 _TABLES = ("clients_daily", "passive_daily")
-_REVENUE, _ANCHOR = pl.col("revenue"), pl.col("anchor_date")
+_REVENUE, _ANCHOR, _DAY = pl.col("revenue"), pl.col("anchor_date"), pl.col("submission_date")
 
 
 def revenue(
@@ -49,20 +49,22 @@ def answer(
         sample=given.get("sample"),
     )
     cohorts = Cohorts(history, given.get("by") or (), options)
-    (cohort,) = cohorts
-    windows = observed_windows(cohorts.anchor_days(cohort), 0, cohorts, periods)
-    sizes = cohort.members.group_by("anchor_date", *keys).agg(pl.any("is_warm_up"), total=pl.len())
+    is_everyone = scope.slicing.is_plain and scope.level != "account"
+    sizes, payments = _of_everyone(scope) if is_everyone else _of_members(scope, cohorts)
+    windows = observed_windows(cohorts.anchor_days(sizes["anchor_date"]), 0, cohorts, periods)
     cells = sizes.join(windows.select("anchor_date", "period"), on="anchor_date")
     if cells.is_empty():
         raise nothing_to_measure(sizes["anchor_date"].unique(), cohorts, periods)
 
-    amounts = _amounts(scope, cohort.members.select(USER, "anchor_date", *keys), periods)
+    amounts = _placed(payments, periods)
     paid = (
-        amounts.drop_nulls("period")
+        amounts.lazy()
+        .drop_nulls("period")
         .group_by(USER, "anchor_date", *keys, "period")
         .agg(_REVENUE.sum().round(DECIMALS))
         .group_by("anchor_date", *keys, "period")
         .agg(_REVENUE.sum(), payers=(_REVENUE > 0).sum())
+        .collect()
     )
     frame = (
         cells.join(paid, on=["anchor_date", *keys, "period"], how="left", nulls_equal=True)
@@ -102,38 +104,77 @@ def answer(
     )
 
 
-def _amounts(scope: Scope, members: pl.DataFrame, periods: Periods) -> pl.DataFrame:
-    """The users' revenue by day, with the `anchor_date` and `period` of those that have one."""
-    starts = periods.windows(members["anchor_date"]).sort("first")
-    daily = (scope.users.daily(date.min, date.max, ["revenue"], table) for table in _TABLES)
-    found = pl.concat(rows.select(USER, "submission_date", "revenue").drop_nulls() for rows in daily)
-    dated = (
-        found.join(members.lazy(), on=USER, how="left", build_side="force_left")
-        .sort("submission_date")
+def _of_members(scope: Scope, cohorts: Cohorts) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The users by anchor day and group, and all daily revenue, with the anchor and group of its user."""
+    (cohort,), keys = cohorts, scope.slicing.keys
+    sizes = cohort.members.group_by("anchor_date", *keys).agg(pl.any("is_warm_up"), total=pl.len())
+    members = cohort.members.lazy().select(USER, "anchor_date", *keys)
+    payments = pl.concat(_payments(scope, table) for table in _TABLES)
+    return sizes, payments.join(members, on=USER, how="left", build_side="force_left").collect()
+
+
+def _of_everyone(scope: Scope) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The same for all clients or people in one group, in one reading. A lone client's row has its anchor."""
+    history, first_seen = scope.history, pl.col("first_seen_date")
+    days = history.daily(date.min, date.max, ["revenue", "first_seen_date", "profile_creation_date"])
+    days = scope.users.label(days.filter((first_seen == _DAY) | _REVENUE.is_not_null()))
+    rows = (
+        days.select(
+            *(USER, IS_LINKED, _DAY, _REVENUE),
+            anchor_date=pl.when(first_seen.is_between(scope.first, scope.last)).then(first_seen),
+            # A profile is named after its oldest client.
+            is_first=(first_seen == _DAY) & (pl.col(USER) == as_user("client_id")),
+            is_warm_up=may_be_old(history.first_real_day),
+        )
         .collect()
+        .lazy()
     )
-    placed = dated.join_asof(
+    firsts = rows.filter("is_first").drop_nulls("anchor_date")
+    sizes = firsts.group_by("anchor_date").agg(pl.any("is_warm_up"), total=pl.len())
+    paid, columns = rows.drop_nulls("revenue"), (USER, "submission_date", "revenue")
+    payments = [
+        paid.filter(~pl.col(IS_LINKED)).select(*columns, _ANCHOR),
+        _anchored(paid.filter(IS_LINKED).select(columns), firsts.filter(IS_LINKED)),
+    ]
+    if (passive := _payments(scope, "passive_daily").collect()).height:
+        payments.append(_anchored(passive.lazy(), firsts))
+    found = pl.collect_all([sizes, pl.concat(payments)])
+    return found[0], found[1]
+
+
+def _payments(scope: Scope, table: str) -> pl.LazyFrame:
+    rows = scope.users.daily(date.min, date.max, ["revenue"], table)
+    return rows.select(USER, "submission_date", "revenue").drop_nulls()
+
+
+def _anchored(payments: pl.LazyFrame, firsts: pl.LazyFrame) -> pl.LazyFrame:
+    return payments.join(firsts.select(USER, _ANCHOR), on=USER, how="left")
+
+
+def _placed(payments: pl.DataFrame, periods: Periods) -> pl.DataFrame:
+    """Adds the `period` of the payments that lie in one."""
+    starts = periods.windows(payments["anchor_date"].drop_nulls()).sort("first")
+    placed = payments.sort(_DAY).join_asof(
         starts, left_on="submission_date", right_on="first", by="anchor_date", check_sortedness=False
     )
-    return placed.with_columns(period=pl.when(pl.col("submission_date") <= pl.col("last")).then("period"))
+    return placed.with_columns(period=pl.when(pl.col("last") >= _DAY).then("period"))
 
 
 def _left_out(scope: Scope, amounts: pl.DataFrame, windows: pl.DataFrame) -> list[str]:
     """Says where all the revenue is that no row holds."""
-    history, day = scope.history, pl.col("submission_date")
-    whole = sum(
-        history.daily(date.min, date.max, ["revenue"], table).select(_REVENUE.sum()).collect().item()
-        for table in _TABLES
-    )
+    history = scope.history
     lacking = amounts.join(windows, on=["anchor_date", "period"], how="anti")
     causes = {
         "in periods that are not over": pl.col("period").is_not_null(),
-        "in later periods": pl.col("period").is_null() & (day >= _ANCHOR),
-        "from before its user's first active day": day < _ANCHOR,
+        "in later periods": pl.col("period").is_null() & (_DAY >= _ANCHOR),
+        "from before its user's first active day": _DAY < _ANCHOR,
         f"of {scope.noun} in none of these cohorts, such as those never active": _ANCHOR.is_null(),
     }
     sums = {cause: lacking.filter(test)["revenue"].sum() for cause, test in causes.items()}
-    sums["of no account"] = whole - amounts["revenue"].sum()
+    if scope.level == "account":
+        daily = (history.daily(date.min, date.max, ["revenue"], table) for table in _TABLES)
+        whole = sum(rows.select(_REVENUE.sum()).collect().item() for rows in daily)
+        sums["of no account"] = whole - amounts["revenue"].sum()
     return [
         f"Left out: {money(float(amount), history.currency)} {cause}."
         for cause, amount in sums.items()

@@ -103,7 +103,14 @@ class History:
                     f"the tables of {describe_days(lacking)} were built without `{column}` as it is set now. "
                     + mend
                 )
-        return self.store.tables.scan(table, days, sorted({"submission_date", "client_id", *columns}))
+        wanted, declared = (
+            sorted({"submission_date", "client_id", *columns}),
+            self.store.catalog[table].dtypes,
+        )
+        if self.is_up_to_date:
+            # The declared types spare a look at every file.
+            return self.store.tables.scan_columns(table, days, {name: declared[name] for name in wanted})
+        return self.store.tables.scan(table, days, wanted)
 
     def sessions(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
         """The sessions that start on these days: `client_id`, `start_tstamp` and these columns."""

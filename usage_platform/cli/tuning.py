@@ -13,6 +13,10 @@ def tune_process() -> None:
     os.environ.setdefault(
         "_RJEM_MALLOC_CONF", "dirty_decay_ms:10000,muzzy_decay_ms:0,narenas:1,oversize_threshold:0"
     )
+    # Its threads spin from numpy's import on, and no matrix here is large enough for them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Looking for plugins reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Importing Dagster makes a million objects and no garbage, and would set off a collection for each 700.
     gc.set_threshold(500_000)
     # Nor is there any point in searching them for cycles as the process ends.

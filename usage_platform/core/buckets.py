@@ -1,5 +1,7 @@
 """Cloud Storage and S3: opening an address, listing objects, and wording a service's refusal."""
 
+from __future__ import annotations
+
 import glob
 import json
 import logging
@@ -7,11 +9,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any, Literal
-
-from upath import UPath
+from typing import TYPE_CHECKING, Any, Literal
 
 from usage_platform.core.errors import AccessError, SourceError, StoreError, UsageError, UsagePlatformError
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 # The key in usage.yaml that names the place.
 Setting = Literal["source.path", "store.path"]
@@ -41,6 +44,8 @@ logging.getLogger("gcsfs").addHandler(logging.NullHandler())
 
 def open_address(address: str) -> UPath:
     """A path in a bucket. Its listings are not cached, as the libraries would do for ever."""
+    from upath import UPath
+
     scheme, _, rest = address.partition("://")
     if scheme not in _HOW_TO_SIGN_IN or not rest or glob.has_magic(rest.partition("/")[0]) or rest[0] == "/":
         raise UsageError(f"{address} is no local path, gs://BUCKET/... or s3://BUCKET/... address.")

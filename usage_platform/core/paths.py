@@ -1,15 +1,19 @@
 """Paths that may be local or in a bucket."""
 
+from __future__ import annotations
+
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-
-from upath import UPath
+from typing import TYPE_CHECKING
 
 from usage_platform.core import buckets
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 
 def is_address(location: str) -> bool:
@@ -17,8 +21,8 @@ def is_address(location: str) -> bool:
     return re.match(r"\w+://", location) is not None
 
 
-def locate(location: str) -> UPath:
-    return buckets.open_address(location) if is_address(location) else UPath(location)
+def locate(location: str) -> Path | UPath:
+    return buckets.open_address(location) if is_address(location) else Path(location)
 
 
 def is_local(path: UPath) -> bool:

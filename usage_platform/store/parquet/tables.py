@@ -1,5 +1,8 @@
 """The local store's tables: `<table>/<day>/part-<samples>.parquet` under one folder."""
 
+from __future__ import annotations
+
+import glob
 import os
 import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,9 +10,9 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import date
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import ALL_SAMPLES, count_rows, samples_of
@@ -19,6 +22,9 @@ from usage_platform.store.state import State, StateStore
 from usage_platform.store.tables import TableStore, Transfer
 from usage_platform.tables.catalog import Catalog
 from usage_platform.tables.table import Table
+
+if TYPE_CHECKING:
+    from upath import UPath
 
 _NEAR_FILES = 3
 
@@ -124,9 +130,9 @@ class ParquetTables(TableStore):
     def _day_folders(self, table: str) -> dict[date, Path]:
         names = ("hits", "hits_longterm") if table == "hits_all" else (table,)
         return {
-            date.fromisoformat(folder.name): folder
+            date.fromisoformat(day): self._folder / name / day
             for name in names
-            for folder in (self._folder / name).glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]")
+            for day in _names_in(self._folder / name, "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]")
         }
 
     def _replace(self, target: Path, new: Path) -> None:
@@ -209,4 +215,9 @@ def _has_end(file: os.DirEntry[str]) -> bool:
 
 
 def _parts(folder: Path) -> list[str]:
-    return sorted(str(file) for file in folder.glob("part-*.parquet"))
+    return [f"{folder}{os.sep}{name}" for name in sorted(_names_in(folder, "part-*.parquet"))]
+
+
+def _names_in(folder: Path, pattern: str) -> list[str]:
+    """Several times as quick as `Path.glob`, and every command lists every day."""
+    return glob.glob(pattern, root_dir=folder)  # noqa: PTH207
