@@ -14,7 +14,7 @@ from usage_platform.analysis.history import Day, History
 from usage_platform.analysis.levels import NOUNS, Level, users_at
 from usage_platform.analysis.options import Names, Sample, make_slicing, require_choice
 from usage_platform.analysis.steps import parse_step, require_met
-from usage_platform.analysis.users import USER, usage_test
+from usage_platform.analysis.users import USER, Users, usage_test
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import UsageError
 from usage_platform.tables.cohorts import MAX_CREATION_LAG_DAYS, WARM_UP_DAYS, newcomers
@@ -87,7 +87,6 @@ class Cohorts:
         if self.start > self.end:
             raise UsageError(f"the range of cohorts runs backwards, from {self.start} to {self.end}.")
         self._last = min(self.end, history.last_day)
-        self.users = users_at(self.level, history)
         self.notes: list[str] = []
         if self.is_back.meta.root_names():
             self.notes.append(f"A user is back on a day on which it {usage_words}.")
@@ -103,6 +102,10 @@ class Cohorts:
             max(self.start, self.history.first_real_day), min(self.end, self.history.last_day - DAY * 6)
         )
         return [day for day in days if day.weekday() == self.history.config.first_weekday]
+
+    @cached_property
+    def users(self) -> Users:
+        return users_at(self.level, self.history)
 
     @cached_property
     def _attributes(self) -> Attributes:

@@ -9,9 +9,10 @@ from usage_platform.analysis.answer import DECIMALS, Answer, Result, money
 from usage_platform.analysis.cohort_members import CohortOptions, Cohorts, may_be_old
 from usage_platform.analysis.cohort_retention import WARM_UP_NOTE, nothing_to_measure, observed_windows
 from usage_platform.analysis.history import Settings
+from usage_platform.analysis.overlap import together
 from usage_platform.analysis.periods import CohortSize, Periods, Unit, periods_from_zero
 from usage_platform.analysis.scope import Scope, Selection, open_scope
-from usage_platform.analysis.users import IS_LINKED, USER, as_user
+from usage_platform.analysis.users import CLIENT, USER, as_user
 
 _TABLES = ("clients_daily", "passive_daily")
 _REVENUE, _ANCHOR, _DAY = pl.col("revenue"), pl.col("anchor_date"), pl.col("submission_date")
@@ -50,7 +51,7 @@ def answer(
     )
     cohorts = Cohorts(history, given.get("by") or (), options)
     is_everyone = scope.slicing.is_plain and scope.level != "account"
-    sizes, payments = _of_everyone(scope) if is_everyone else _of_members(scope, cohorts)
+    sizes, payments = (is_everyone and _of_everyone(scope)) or _of_members(scope, cohorts)
     windows = observed_windows(cohorts.anchor_days(sizes["anchor_date"]), 0, cohorts, periods)
     cells = sizes.join(windows.select("anchor_date", "period"), on="anchor_date")
     if cells.is_empty():
@@ -113,42 +114,53 @@ def _of_members(scope: Scope, cohorts: Cohorts) -> tuple[pl.DataFrame, pl.DataFr
     return sizes, payments.join(members, on=USER, how="left", build_side="force_left").collect()
 
 
-def _of_everyone(scope: Scope) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The same for all clients or people in one group, in one reading. A lone client's row has its anchor."""
+def _of_everyone(scope: Scope) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+    """The same for all clients or people in one group, from the ids of only those who pay or are linked.
+
+    None if it takes all ids to tell whether a day is in the warm-up.
+    """
     history, first_seen = scope.history, pl.col("first_seen_date")
-    days = history.daily(date.min, date.max, ["revenue", "first_seen_date", "profile_creation_date"])
-    days = scope.users.label(days.filter((first_seen == _DAY) | _REVENUE.is_not_null()))
-    rows = (
-        days.select(
-            *(USER, IS_LINKED, _DAY, _REVENUE),
-            anchor_date=pl.when(first_seen.is_between(scope.first, scope.last)).then(first_seen),
-            # A profile is named after its oldest client.
-            is_first=(first_seen == _DAY) & (pl.col(USER) == as_user("client_id")),
-            is_warm_up=may_be_old(history.first_real_day),
-        )
-        .collect()
-        .lazy()
+    new = history.daily(scope.first, scope.last, ["first_seen_date", "profile_creation_date"])
+    counts = (
+        new.filter(first_seen == _DAY)
+        .group_by(first_seen)
+        .agg(total=pl.len(), doubtful=may_be_old(history.first_real_day).sum())
     )
-    firsts = rows.filter("is_first").drop_nulls("anchor_date")
-    sizes = firsts.group_by("anchor_date").agg(pl.any("is_warm_up"), total=pl.len())
-    paid, columns = rows.drop_nulls("revenue"), (USER, "submission_date", "revenue")
-    payments = [
-        paid.filter(~pl.col(IS_LINKED)).select(*columns, _ANCHOR),
-        _anchored(paid.filter(IS_LINKED).select(columns), firsts.filter(IS_LINKED)),
-    ]
+    paid = history.daily(date.min, date.max, ["revenue", "first_seen_date"]).drop_nulls("revenue")
+    paid = paid.select(as_user("client_id").alias(CLIENT), _DAY, _REVENUE, first_seen)
+    active, counted, linked = together(
+        paid.collect, counts.collect, lambda: scope.users.linked_clients().collect()
+    )
+    # A profile is named after its oldest client.
+    is_oldest = pl.col(CLIENT) == pl.col(USER)
+    younger = linked.filter(~is_oldest).group_by(first_seen).len("younger")
+    sizes = counted.join(younger, on="first_seen_date", how="left").fill_null(0)
+    if sizes.select(pl.col("doubtful").is_between(1, "younger").any()).item():
+        return None
+    sizes = sizes.select(
+        anchor_date=first_seen, is_warm_up=pl.col("doubtful") > 0, total=pl.col("total") - pl.col("younger")
+    )
+
+    people = (
+        linked.lazy()
+        .select(CLIENT, USER)
+        .join(linked.lazy().filter(is_oldest).select(USER, anchor_date=first_seen), on=USER)
+    )
+    payments = (
+        active.lazy()
+        .join(people, on=CLIENT, how="left")
+        .select(pl.coalesce(USER, CLIENT), _DAY, _REVENUE, pl.coalesce(_ANCHOR, first_seen))
+    )
     if (passive := _payments(scope, "passive_daily").collect()).height:
-        payments.append(_anchored(passive.lazy(), firsts))
-    found = pl.collect_all([sizes, pl.concat(payments)])
-    return found[0], found[1]
+        anchors = scope.users.first_seen().rename({"first_seen_date": "anchor_date"})
+        payments = pl.concat([payments, passive.lazy().join(anchors, on=USER, how="left")])
+    in_range = pl.when(_ANCHOR.is_between(scope.first, scope.last)).then(_ANCHOR)
+    return sizes.filter(pl.col("total") > 0), payments.with_columns(in_range).collect()
 
 
 def _payments(scope: Scope, table: str) -> pl.LazyFrame:
     rows = scope.users.daily(date.min, date.max, ["revenue"], table)
     return rows.select(USER, "submission_date", "revenue").drop_nulls()
-
-
-def _anchored(payments: pl.LazyFrame, firsts: pl.LazyFrame) -> pl.LazyFrame:
-    return payments.join(firsts.select(USER, _ANCHOR), on=USER, how="left")
 
 
 def _placed(payments: pl.DataFrame, periods: Periods) -> pl.DataFrame:

@@ -9,7 +9,6 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Literal, Unpack, get_args
 
-import numpy as np
 import polars as pl
 
 from usage_platform.analysis.answer import DECIMALS, Answer, NothingToMeasureError, Result, money
@@ -131,7 +130,11 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     ends = {_FIRST: key(pl.col("tstamp") - window), _LAST: key(pl.col("tstamp"))}
     runs = _runs(conversions.with_columns(**ends).sort(_LAST), sessions, model)
     has_session = pl.col(_FIRST) <= pl.col(_LAST)
-    credited = sessions.with_columns(_shares(runs.filter(has_session), sessions[_LANE])).drop_nulls(_COUNT)
+    placed = runs.filter(has_session)
+    if model == "linear":
+        credited = sessions.with_columns(_shares(placed, sessions[_LANE])).drop_nulls(_COUNT)
+    else:
+        credited = placed.with_columns(*sessions.select(origins)[placed[_LAST]], pl.lit(1.0).alias(_COUNT))
     unattributed = runs.filter(~has_session).with_columns(
         *(pl.lit(UNATTRIBUTED).alias(name) for name in origins), pl.lit(1.0).alias(_COUNT)
     )
@@ -147,7 +150,7 @@ def _key(moment: pl.Expr, since: datetime, until: datetime, lanes: int) -> pl.Ex
 
 
 def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model) -> pl.DataFrame:
-    """Turns `_FIRST` and `_LAST` from keys into the places of the sessions to credit."""
+    """Turns `_FIRST` and `_LAST` from keys into the places of sessions. All models but `linear` credit the last."""
     first = sessions[_KEY].search_sorted(conversions[_FIRST], "left").cast(pl.Int64)
     last = sessions[_KEY].search_sorted(conversions[_LAST], "right").cast(pl.Int64) - 1
     if model == "first":
@@ -156,13 +159,13 @@ def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model) -> pl
         places = pl.when(pl.col("channel_group") != "Direct").then(pl.int_range(pl.len()))
         indirect = sessions.select(places.forward_fill()).to_series().gather(last.clip(lower_bound=0))
         last = indirect.zip_with(indirect.is_between(first, last).fill_null(False), last)
-    if model in ("last", "last-non-direct"):
-        first = first.clip(lower_bound=last)
     return conversions.with_columns(first.alias(_FIRST), last.alias(_LAST))
 
 
 def _shares(runs: pl.DataFrame, lanes: pl.Series) -> pl.DataFrame:
     """Each session's `_COUNT` and `_REVENUE`, given its lane. They are null if it is in no run."""
+    import numpy as np
+
     length = pl.col(_LAST) - pl.col(_FIRST) + 1
     starts_lane = lanes.ne_missing(lanes.shift())
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.special import chdtrc, stdtrit
 
 from usage_platform.analysis.numbering import Integers
 from usage_platform.tables.cohorts import wilson_interval
@@ -73,12 +72,16 @@ def effects(
 
 def mismatch_chance(sizes: list[int], shares: list[float]) -> float:
     """The chance of sizes at least this far from the planned shares, by the chi-squared test."""
+    from scipy.special import chdtrc
+
     expected = np.array(shares) / sum(shares) * sum(sizes)
     return float(chdtrc(len(sizes) - 1, ((np.array(sizes) - expected) ** 2 / expected).sum()))
 
 
 def _welch(spreads: Floats, sizes: Integers) -> list[float]:
     """How far the interval's ends lie from the difference. Values that do not vary give no interval."""
+    from scipy.special import stdtrit
+
     if sizes.min() < 2 or not spreads.any():
         return []
     freedom = spreads.sum() ** 2 / (spreads**2 / (sizes - 1)).sum()

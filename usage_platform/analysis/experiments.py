@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -18,6 +20,7 @@ from usage_platform.analysis.levels import counted
 from usage_platform.analysis.numbering import Integers
 from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.outcomes import DAYS_ACTIVE, Outcome, days_active, from_hits, parse_metric
+from usage_platform.analysis.overlap import together
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.steps import parse_window, require_met
 from usage_platform.core.days import DAY, start_of
@@ -91,26 +94,34 @@ def answer(
     scope.users = enrolled.users
     chosen, left_out = _chosen(scope, enrolled.members)
     sizes = _sizes(chosen, against, left_out)
-    warnings = list(_warnings(scope, chosen, sizes, split))
+    shares = _planned(split, list(sizes))
 
     chosen = chosen.with_columns(_closes_at(scope, chosen, length, has_dates=enrolment is not None))
     members, unmeasured = _measurable(scope, chosen, window, needs_hits=bool(metrics))
-    outcomes = from_hits(scope.users, members, metrics, length * adjust) if metrics else {}
+    # The test of the sizes loads scipy, which takes as long as measuring.
+    with ThreadPoolExecutor(2) as pool:
+        of_hits = pool.submit(from_hits, scope.users, members, metrics, length * adjust) if metrics else None
+        needs_days = adjust or DAYS_ACTIVE in names
+        of_days = pool.submit(days_active, scope.users, members, length, adjust) if needs_days else None
+        warnings = list(_warnings(scope, chosen, sizes, shares))
+        groups = _groups(members, keys, list(sizes))
+    outcomes = (of_hits.result() if of_hits else {}) | ({DAYS_ACTIVE: of_days.result()} if of_days else {})
     for name, metric in metrics.items():
         if metric.step and not outcomes[name].during.any():
             others = ", ".join(["revenue", DAYS_ACTIVE, *history.config.clients.metrics])
             require_met(metric.step, history, hint=f"Other metrics are: {others}.")
-    if adjust or DAYS_ACTIVE in names:
-        outcomes[DAYS_ACTIVE] = days_active(scope.users, members, length, adjust)
 
-    tables = []
-    groups = _groups(members, keys, list(sizes))
-    for name in names:
+    def compare(name: str) -> pl.DataFrame:
         earlier = [outcomes[each].before for each in dict.fromkeys([name, DAYS_ACTIVE]) if adjust]
         is_share = name in metrics and metrics[name].is_share
-        for group, rows, branches in groups:
-            found = _compare(outcomes[name], earlier, rows, branches, list(sizes), is_share)
-            tables.append(found.select(pl.lit(name).alias("metric"), *group, pl.all()))
+        return pl.concat(
+            _compare(outcomes[name], earlier, rows, branches, list(sizes), is_share).select(
+                pl.lit(name).alias("metric"), *group, pl.all()
+            )
+            for group, rows, branches in groups
+        )
+
+    tables = together(*(partial(compare, name) for name in names))
     notes = [f"Differences are from `{next(iter(sizes))}`, with 95% intervals."]
     if adjust:
         notes.append(
@@ -186,9 +197,8 @@ def _sizes(members: pl.DataFrame, against: str | None, left_out: list[str]) -> d
 
 
 def _warnings(
-    scope: Scope, members: pl.DataFrame, sizes: dict[str, int], split: Split | None
+    scope: Scope, members: pl.DataFrame, sizes: dict[str, int], shares: Mapping[str, float]
 ) -> Iterator[str]:
-    shares = _planned(split, list(sizes))
     counts = [sizes.get(name, 0) for name in shares]
     if (chance := mismatch_chance(counts, list(shares.values()))) < MISMATCH_CHANCE:
         found = ", ".join(

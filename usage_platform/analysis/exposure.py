@@ -88,7 +88,7 @@ class _Exposures:
             {
                 USER: self._numbering.owners.take(users),
                 "enrolled_at": pl.Series(self._moments.take(users)).cast(TIMESTAMP),
-                "branch": pl.Series(self._branches.take(users)).cat.to(self.names).cast(pl.String),
+                "branch": pl.Series(self._branches.take(users)).cat.to(self.names),
                 "is_in_two": self._is_in_two.take(users),
             }
         )

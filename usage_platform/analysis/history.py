@@ -109,7 +109,8 @@ class History:
         )
         if self.is_up_to_date:
             # The declared types spare a look at every file.
-            return self.store.tables.scan_columns(table, days, {name: declared[name] for name in wanted})
+            filled = days if any(self.state.days[day].rows.get(table) for day in days) else []
+            return self.store.tables.scan_columns(table, filled, {name: declared[name] for name in wanted})
         return self.store.tables.scan(table, days, wanted)
 
     def sessions(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:

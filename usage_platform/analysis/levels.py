@@ -5,7 +5,6 @@ from typing import Literal, cast
 
 import polars as pl
 
-from usage_platform.analysis.accounts import find_accounts
 from usage_platform.analysis.history import History
 from usage_platform.analysis.users import NAME, Users, as_user
 from usage_platform.tables.ordering import detached
@@ -23,6 +22,8 @@ def users_at(level: Level, history: History) -> Users:
     """Finds the users once for each history."""
     if level not in history.found:
         if level == "account":
+            from usage_platform.analysis.accounts import find_accounts
+
             history.found[level] = find_accounts(users_at("profile", history))
         else:
             history.found[level] = _people(history) if level == "profile" else Users(history)
@@ -39,5 +40,5 @@ def _people(history: History) -> Users:
         log = history.store.tables.scan_columns(table, history.between(*batch), dtypes).collect()
         is_latest = as_user("client_id").is_last_distinct()
         joined = pl.concat([detached(joined), log]).filter(is_latest, has_moved)
-    oldest = joined.select(client_id=pl.col("profile_id").unique()).with_columns(profile_id="client_id")
+    oldest = joined.filter(as_user("profile_id").is_first_distinct()).with_columns(client_id="profile_id")
     return Users(history, pl.concat([joined, oldest]).rename({"profile_id": NAME}))

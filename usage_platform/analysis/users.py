@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from usage_platform.analysis.numbering import Numbering
 
 # Working columns start with a character that no user's column can have.
-USER, NAME, IS_LINKED = "#user", "#name", "#is_linked"
-_CLIENT = "#client"
+USER, CLIENT, NAME, IS_LINKED = "#user", "#client", "#name", "#is_linked"
 _DAY, _FIRST_SEEN = pl.col("submission_date"), pl.col("first_seen_date")
 
 
@@ -55,11 +54,11 @@ class Users:
         """Adds `USER`, which is null for a row of no user, and `IS_LINKED`. `at` is each row's moment."""
         if self.links is None:
             return rows.with_columns(as_user("client_id"), pl.lit(False).alias(IS_LINKED))
-        linked = rows.with_columns(as_user("client_id").alias(_CLIENT)).join(
-            self._hashed_links.lazy(), on=_CLIENT, how="left", maintain_order="left"
+        linked = rows.with_columns(as_user("client_id").alias(CLIENT)).join(
+            self._hashed_links.lazy(), on=CLIENT, how="left", maintain_order="left"
         )
-        user = pl.coalesce(USER, _CLIENT) if self.enrolled is None else pl.col(USER)
-        return linked.with_columns(user, pl.col(USER).is_not_null().alias(IS_LINKED)).drop(_CLIENT)
+        user = pl.coalesce(USER, CLIENT) if self.enrolled is None else pl.col(USER)
+        return linked.with_columns(user, pl.col(USER).is_not_null().alias(IS_LINKED)).drop(CLIENT)
 
     def identify(self, rows: pl.LazyFrame, at: str = "tstamp") -> pl.LazyFrame:
         """As `label`, without the rows of no user."""
@@ -91,15 +90,15 @@ class Users:
         self, users: pl.DataFrame, first: date, last: date, columns: Collection[str]
     ) -> pl.LazyFrame:
         """As `sessions`, joined with `users` by `USER`."""
-        clients = users.with_columns(pl.col(USER).alias(_CLIENT))
+        clients = users.with_columns(pl.col(USER).alias(CLIENT))
         if self.links is not None:
             clients = users.join(self._hashed_links, on=USER, how="left").with_columns(
-                pl.coalesce(_CLIENT, USER)
+                pl.coalesce(CLIENT, USER)
             )
         sessions = self.history.sessions(first, last, columns).with_columns(
-            as_user("client_id").alias(_CLIENT)
+            as_user("client_id").alias(CLIENT)
         )
-        return sessions.join(clients.lazy(), on=_CLIENT, build_side="force_right").drop(_CLIENT)
+        return sessions.join(clients.lazy(), on=CLIENT, build_side="force_right").drop(CLIENT)
 
     def sessions(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
         """The sessions that start on these days, with `start_tstamp`."""
@@ -121,13 +120,21 @@ class Users:
         rows = rows.with_columns(as_user("client_id"))
         if self.links is None:
             return rows
-        younger = self._hashed_links.filter(pl.col(_CLIENT) != pl.col(USER))
-        return rows.join(younger.lazy(), left_on=USER, right_on=_CLIENT, how="anti")
+        younger = self._hashed_links.filter(pl.col(CLIENT) != pl.col(USER))
+        return rows.join(younger.lazy(), left_on=USER, right_on=CLIENT, how="anti")
 
     def first_seen(self) -> pl.LazyFrame:
         """Each `USER`'s `first_seen_date`."""
         rows = self.daily(date.min, date.max, ["first_seen_date"]).filter(_DAY == _FIRST_SEEN)
         return rows.group_by(USER).agg(_FIRST_SEEN.min())
+
+    def linked_clients(self) -> pl.LazyFrame:
+        """Each active `CLIENT` that shares its person, with that `USER` and its own `first_seen_date`."""
+        if self.links is None:
+            return pl.LazyFrame(schema={CLIENT: pl.UInt64, USER: pl.UInt64, "first_seen_date": pl.Date})
+        links = self.history.daily(date.min, date.max, ["first_seen_date"], "id_links")
+        dated = links.select(as_user("client_id").alias(CLIENT), _FIRST_SEEN).drop_nulls()
+        return dated.join(self._hashed_links.lazy(), on=CLIENT, build_side="force_right").unique(CLIENT)
 
     def early_sessions(self, columns: Collection[str]) -> pl.LazyFrame:
         """Sessions among which is each user's first."""
@@ -168,7 +175,7 @@ class Users:
     @cached_property
     def _hashed_links(self) -> pl.DataFrame:
         assert self.links is not None
-        return self.links.select(as_user("client_id").alias(_CLIENT), as_user(NAME))
+        return self.links.select(as_user("client_id").alias(CLIENT), as_user(NAME))
 
 
 def usage_test(usage: str, config: Config) -> tuple[pl.Expr, str]:

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from usage_platform.core.errors import AccessError, SourceError, StoreError, UsageError, UsagePlatformError
@@ -98,7 +99,7 @@ def download(file: UPath, target: os.PathLike[str]) -> None:
 
 @contextmanager
 def explained(
-    place: UPath, setting: Setting, refusal: type[UsagePlatformError] | None = None
+    place: Path | UPath, setting: Setting, refusal: type[UsagePlatformError] | None = None
 ) -> Iterator[None]:
     """Turns the failure of a request to a bucket into an error that names the mend. Others pass through."""
     try:
@@ -106,6 +107,8 @@ def explained(
     except (UsagePlatformError, FileNotFoundError):
         raise
     except Exception as error:
+        if isinstance(place, Path):
+            raise
         role, kind = _ROLES.get((place.protocol, setting)), _kind(setting)
         if role is None or not _came_from_a_request(error):
             raise

@@ -1,19 +1,20 @@
 """Paths that may be local or in a bucket."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Union
 
 from usage_platform.core import buckets
 
 if TYPE_CHECKING:
     from upath import UPath
+
+# Importing upath and fsspec would add a tenth to a short command, so local paths do without them.
+AnyPath = Union[Path, "UPath"]
 
 
 def is_address(location: str) -> bool:
@@ -21,12 +22,12 @@ def is_address(location: str) -> bool:
     return re.match(r"\w+://", location) is not None
 
 
-def locate(location: str) -> Path | UPath:
+def locate(location: str) -> AnyPath:
     return buckets.open_address(location) if is_address(location) else Path(location)
 
 
-def is_local(path: UPath) -> bool:
-    return path.protocol in ("", "file")
+def is_local(path: AnyPath) -> bool:
+    return isinstance(path, Path)
 
 
 def spelled(path: str) -> str:
@@ -34,41 +35,50 @@ def spelled(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def locate_spelled(name: str, directory: Path) -> UPath:
+def locate_spelled(name: str, directory: Path) -> AnyPath:
     """The file that `spelled` named, relative to a folder."""
     raw = re.sub(rb"\\x([89a-f][0-9a-f])", lambda found: bytes.fromhex(found[1].decode()), name.encode())
     return locate(name if is_address(name) else str(directory / os.fsdecode(raw)))
 
 
-def make_folder(folder: UPath) -> None:
+def make_folder(folder: AnyPath) -> None:
     """Makes a local folder. A bucket has none, and the attempt would try to create the bucket."""
     if is_local(folder):
-        Path(folder.path).mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
 
 
-def write_atomically(file: UPath, content: bytes) -> None:
+def write_atomically(file: AnyPath, content: bytes) -> None:
     """Replaces a file in one step, and through to the disk."""
-    if not is_local(file):
+    if not isinstance(file, Path):
         file.write_bytes(content)
         return
-    draft = Path(f"{file.path}.new")
+    draft = Path(f"{file}.new")
     with draft.open("wb") as stream:
         stream.write(content)
         stream.flush()
         os.fsync(stream.fileno())
-    draft.replace(file.path)
+    draft.replace(file)
 
 
-def copy_file(source: UPath, target: UPath) -> None:
+def copy_file(source: AnyPath, target: AnyPath) -> None:
     make_folder(target.parent)
     with source.open("rb") as reader, target.open("wb") as writer:
         shutil.copyfileobj(reader, writer)
 
 
-def list_files(folder: UPath) -> dict[str, int]:
+def move_file(source: AnyPath, target: AnyPath) -> None:
+    """Moves a file within one file system or bucket."""
+    make_folder(target.parent)
+    if isinstance(source, Path):
+        source.replace(str(target))
+    else:
+        source.fs.mv(source.path, str(target))
+
+
+def list_files(folder: AnyPath) -> dict[str, int]:
     """The size of each file below a folder, by its path within it."""
-    if is_local(folder):
-        return dict(_sizes_below(folder.path, ""))
+    if isinstance(folder, Path):
+        return dict(_sizes_below(str(folder), ""))
     start = folder.path.rstrip("/") + "/"
     found = buckets.list_objects(folder, "store.path")
     return {name.removeprefix(start): size for name, (size, _) in found.items() if not name.endswith("/")}

@@ -8,14 +8,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.config import Config
 from usage_platform.config.source import Source
 from usage_platform.core import buckets
 from usage_platform.core.errors import ConfigError, SourceError, UsageError
 from usage_platform.core.fingerprints import fingerprint
-from usage_platform.core.paths import is_address, locate, spelled
+from usage_platform.core.paths import AnyPath, is_address, locate, spelled
 from usage_platform.pipeline.plan import source_settings
 from usage_platform.sources.discovery import FoundFile, list_source
 from usage_platform.store import members
@@ -39,7 +38,7 @@ class FileArrival:
         """The file on this machine, under a name that polars and Arrow can open."""
         copy = scratch / "download"
         if is_address(self.location):
-            buckets.download(locate(self.location), copy)
+            buckets.download(buckets.open_address(self.location), copy)
         elif self.location.isprintable():
             return Path(self.location)
         else:
@@ -104,7 +103,7 @@ def find_arrivals(
     ]
 
 
-def name_of(config: Config, path: UPath | Path | str) -> str:
+def name_of(config: Config, path: AnyPath | Path | str) -> str:
     """A file's name in the store: relative to the project, so that the project can move."""
     if is_address(str(path)):
         return str(path)

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from datetime import date
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.core.errors import DamagedStoreError, StoreError, UsageError
 from usage_platform.core.hit import flatten, is_open_field, with_fields
-from usage_platform.core.paths import copy_file
+from usage_platform.core.paths import AnyPath, copy_file
 from usage_platform.deliveries.erasure import finish_erasure
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.verification import find_faults
@@ -109,7 +108,7 @@ def _fields_by_day(store: Store, days: list[date]) -> dict[date, set[str]]:
 
 def _stage(
     old: Store, new: Store, name: str, days: Sequence[date], fields: dict[date, set[str]]
-) -> dict[date, UPath]:
+) -> dict[date, AnyPath]:
     table = new.catalog[name]
     is_stored = name != "raw_hits" or old.tables.copies_raw_hits
     files = old.tables.files(name, days) if is_stored else {}

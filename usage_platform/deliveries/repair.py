@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from usage_platform.core.errors import DamagedStoreError, InputError, StoreError
-from usage_platform.core.paths import make_folder
+from usage_platform.core.paths import move_file
 from usage_platform.deliveries import versions
 from usage_platform.deliveries.corrections import split_again
 from usage_platform.deliveries.erasure import finish_erasure
@@ -239,6 +239,5 @@ def _set_aside(store: Store, files: Sequence[str]) -> Iterator[str]:
     for file in files:
         if (source := store.archive.folder / file).exists():
             target = store.archive.damaged_folder / file.replace("/", "-")
-            make_folder(target.parent)
-            source.fs.mv(source.path, f"{target.path}.damaged")
+            move_file(source, target.with_name(f"{target.name}.damaged"))
             yield f"Moved {source}, which cannot be read, to {target.parent}. `forget` deletes that folder."

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from datetime import date
 
-from upath import UPath
-
 from usage_platform.core.days import DAY, days_between
+from usage_platform.core.paths import AnyPath
 from usage_platform.pipeline.rates import Rates
 from usage_platform.tables.catalog import Catalog
 
@@ -15,7 +14,7 @@ class BuildContext:
     catalog: Catalog
     run_id: str
     # Where days are staged, as `<table>/<day>/`.
-    folder: UPath
+    folder: AnyPath
     # The first day of the tables, and the last of this build.
     first_day: date
     last_day: date

@@ -7,12 +7,12 @@ from datetime import date
 from itertools import groupby
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.core import rare
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import AuditError
 from usage_platform.core.hit import flatten, nest
+from usage_platform.core.paths import AnyPath
 from usage_platform.pipeline import followers, records, shards
 from usage_platform.pipeline.audit import audit
 from usage_platform.pipeline.day_cache import Files, Written
@@ -112,7 +112,7 @@ class _Correction:
     def _parents(self, table: Table) -> list[Table]:
         return [step for step in self._catalog.inputs(table) if isinstance(step, Table)]
 
-    def _folder(self, table: Table, day: date) -> UPath:
+    def _folder(self, table: Table, day: date) -> AnyPath:
         return self._context.folder / table.name / str(day)
 
     def _check_patches(self, table: Table, replay: Replay) -> None:

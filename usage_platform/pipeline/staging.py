@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.core.days import DAY, days_between
 from usage_platform.core.errors import ConfigError
+from usage_platform.core.paths import AnyPath
 from usage_platform.pipeline import day_cache, followers, overlap, records, shards
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.day_cache import DayCache, Files, Written
@@ -31,7 +31,7 @@ class Staged:
     """Checked days that wait to be published."""
 
     # By table and day. A table can have more days than the stretch: the day before, or all if it is new.
-    folders: dict[str, dict[date, UPath]] = field(default_factory=dict)
+    folders: dict[str, dict[date, AnyPath]] = field(default_factory=dict)
     # The tables of which only some clients' rows are replaced. Their `folders` hold what the store needs.
     patches: dict[str, dict[date, Patch]] = field(default_factory=dict)
     # The days that change in a table which the store holds elsewhere.

@@ -6,9 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.core.hit import RARE
+from usage_platform.core.paths import AnyPath
 from usage_platform.pipeline.audit import audit
 from usage_platform.store.files import write_files
 from usage_platform.tables.ordering import detached
@@ -45,7 +45,7 @@ class BackgroundWriter:
         self,
         table: Table,
         frame: pl.DataFrame,
-        files: Sequence[UPath],
+        files: Sequence[AnyPath],
         fields: Collection[str],
         is_read_often: bool,
     ) -> None:
@@ -63,7 +63,7 @@ class BackgroundWriter:
         self,
         table: Table,
         frame: pl.DataFrame,
-        files: Sequence[UPath],
+        files: Sequence[AnyPath],
         fields: Collection[str],
         is_read_often: bool,
     ) -> None:

@@ -9,13 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
-from fsspec.utils import glob_translate
-from upath import UPath
-
 from usage_platform.config import Config
 from usage_platform.core import buckets
 from usage_platform.core.errors import SourceError
-from usage_platform.core.paths import is_address, locate, locate_spelled
+from usage_platform.core.paths import AnyPath, is_address, locate, locate_spelled
 
 # Hidden files, writers' markers and scratch folders, office lock files, and downloads in progress.
 _SKIPPED = re.compile(
@@ -36,7 +33,7 @@ class FoundFile:
         return self.location
 
     @property
-    def path(self) -> UPath:
+    def path(self) -> AnyPath:
         return locate(self.location)
 
 
@@ -69,11 +66,13 @@ def still_there(names: Collection[str], config: Config) -> set[str]:
 
 
 def _list_bucket(location: str) -> Listing:
-    path = locate(location)
+    from fsspec.utils import glob_translate
+
+    path = buckets.open_address(location)
     name = path.path.rstrip("/")
     fixed = re.split(r"[*?[]", name, maxsplit=1)[0]
     folder, _, start = (name, "", "") if fixed == name else fixed.rpartition("/")
-    objects = buckets.list_objects(locate(f"{path.protocol}://{folder}"), "source.path", start)
+    objects = buckets.list_objects(buckets.open_address(f"{path.protocol}://{folder}"), "source.path", start)
 
     def found(key: str) -> FoundFile:
         return FoundFile(f"{path.protocol}://{key}", *objects[key])

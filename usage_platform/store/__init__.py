@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from upath import UPath
-
 from usage_platform.config import Config
 from usage_platform.core import buckets
 from usage_platform.core.errors import DamagedStoreError, StoreError
-from usage_platform.core.paths import is_local, locate
+from usage_platform.core.paths import AnyPath, is_local, locate
 from usage_platform.store.archive import Archive, Inventory
 from usage_platform.store.files import remove_folder
 from usage_platform.store.state import State, StateStore
@@ -23,7 +21,7 @@ class Store:
 
     config: Config
     # The folder of the archive and the staging area, local or on `gs://`.
-    root: UPath
+    root: AnyPath
     tables: TableStore
     state: StateStore
     archive: Archive
@@ -33,7 +31,7 @@ class Store:
         return self.tables.catalog
 
     @property
-    def report_file(self) -> UPath:
+    def report_file(self) -> AnyPath:
         """Where the report's asset writes. `forget` deletes its folder."""
         return self.root / "report" / "report.html"
 

@@ -13,15 +13,17 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from upath import UPath
+from typing import TYPE_CHECKING
 
 from usage_platform.core.errors import DamagedStoreError
-from usage_platform.core.paths import is_local, list_files, make_folder, write_atomically
+from usage_platform.core.paths import AnyPath, is_local, list_files, make_folder, write_atomically
 from usage_platform.sources.reading import UNDATED
-from usage_platform.store import members, pieces
+from usage_platform.store import members
 from usage_platform.store.manifest import Delivery, Manifest, Part
 from usage_platform.store.seals import seal_of, size_of
+
+if TYPE_CHECKING:
+    from usage_platform.store.pieces import Piece
 
 MANIFEST = "manifest.json"
 # Beside a folder, an empty file with this ending says that no commit has listed the folder yet.
@@ -61,20 +63,23 @@ def _safely_packed(state: Manifest, ids: set[str], damaged: Collection[str]) -> 
 class Archive:
     """Keeps deliveries' rows, and a manifest that describes them."""
 
-    def __init__(self, root: UPath) -> None:
+    def __init__(self, root: AnyPath) -> None:
         self.folder = root / "archive"
         # Where `verify --repair` leaves the files that cannot be read, for the user to salvage.
         self.damaged_folder = root / "damaged"
 
-    def part_file(self, delivery: Delivery, part: str) -> UPath:
+    def part_file(self, delivery: Delivery, part: str) -> AnyPath:
         return self.folder / delivery.parts[part].folder / f"{part}.parquet"
 
     def pieces(
         self, delivery_id: str, delivery: Delivery, part: str, rows: int | None = None
-    ) -> list[pieces.Piece]:
+    ) -> list["Piece"]:
         """A part's first `rows`; by default those that count."""
+        # It loads the parsers.
+        from usage_platform.store.pieces import cut
+
         rows = delivery.rows.get(part, 0) if rows is None else rows
-        return pieces.cut(delivery_id, delivery, str(self.part_file(delivery, part)), rows)
+        return cut(delivery_id, delivery, str(self.part_file(delivery, part)), rows)
 
     def deposit(self, delivery_id: str, files: Path, rows: dict[str, int]) -> dict[str, Part]:
         """Moves the parts that `rows` names from a local folder into a new one of the archive."""
@@ -88,11 +93,11 @@ class Archive:
         for part, count in rows.items():
             file, target = files / f"{part}.parquet", self.folder / name / f"{part}.parquet"
             parts[part] = Part(folder=name, rows=count, seal=seal_of([file]))
-            if is_local(target):
+            if isinstance(target, Path):
                 # The source file may be deleted once the state lists the delivery.
                 with file.open("rb+") as stream:
                     os.fsync(stream.fileno())
-                shutil.move(file, target.path)
+                shutil.move(file, target)
             else:
                 target.fs.put_file(str(file), target.path)
         return parts
@@ -161,4 +166,4 @@ class Archive:
         if is_local(self.folder):
             for folder in {file.partition("/")[0].removesuffix(_DRAFT) for file in files}:
                 with suppress(OSError):
-                    Path(self.folder.path, folder).rmdir()
+                    (self.folder / folder).rmdir()

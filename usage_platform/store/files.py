@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,11 +12,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.core import rare
 from usage_platform.core.hit import RARE, flatten, nest
-from usage_platform.core.paths import is_local
+from usage_platform.core.paths import AnyPath, is_local
 
 ALL_SAMPLES = range(100)
 # A correction rewrites a file for one row, so a large day lies in several.
@@ -34,7 +34,7 @@ def rows_at_once(width: int) -> int:
 
 def write_file(
     frame: pl.DataFrame | pl.LazyFrame,
-    file: UPath,
+    file: AnyPath,
     fields: Collection[str] = (),
     *,
     is_read_often: bool = False,
@@ -49,7 +49,7 @@ def write_file(
 
 
 def write_files(
-    frame: pl.DataFrame, files: Sequence[UPath], fields: Collection[str] = (), *, is_read_often: bool
+    frame: pl.DataFrame, files: Sequence[AnyPath], fields: Collection[str] = (), *, is_read_often: bool
 ) -> None:
     """Writes a frame like `write_file`, in as many equal runs of rows as there are files."""
     rows = math.ceil(frame.height / len(files))
@@ -65,7 +65,7 @@ def write_files(
         pl.collect_all(sinks, engine="streaming")
 
 
-def _sink(frame: pl.DataFrame | pl.LazyFrame, file: UPath, is_read_often: bool) -> pl.LazyFrame:
+def _sink(frame: pl.DataFrame | pl.LazyFrame, file: AnyPath, is_read_often: bool) -> pl.LazyFrame:
     schema = frame.collect_schema()
     texts = tuple((name, pl.String() if dtype in _CODED else dtype) for name, dtype in schema.items())
     return nest(frame.lazy()).sink_parquet(
@@ -151,15 +151,19 @@ def union_schema(files: Sequence[str]) -> pl.Schema:
     return nest(pl.concat(frames, how="diagonal")).schema
 
 
-def remove_folder(folder: UPath) -> None:
-    if folder.exists():
+def remove_folder(folder: AnyPath) -> None:
+    if not folder.exists():
+        return
+    if isinstance(folder, Path):
+        shutil.rmtree(folder)
+    else:
         folder.fs.rm(folder.path, recursive=True)
 
 
 @contextmanager
-def scratch_folder(root: UPath) -> Iterator[Path]:
+def scratch_folder(root: AnyPath) -> Iterator[Path]:
     """A local folder; inside the store if that is local, so that a crash leaves no hits elsewhere."""
-    parent = Path(root.path) / "staging" if is_local(root) else None
+    parent = Path(str(root)) / "staging" if is_local(root) else None
     if parent:
         parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent) as folder:

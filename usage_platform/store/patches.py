@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from datetime import date
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.core import rare
 from usage_platform.core.hit import flatten, nest
-from usage_platform.core.paths import is_local, make_folder
+from usage_platform.core.paths import AnyPath, is_local, locate, make_folder
 from usage_platform.store.files import read_file, samples_of, scan_files, union_schema, write_file
 from usage_platform.tables.client_past import samples_of_rows
 from usage_platform.tables.table import Table
@@ -70,7 +69,7 @@ def columns_of(files: Sequence[str]) -> pl.Schema:
     return flatten(pl.DataFrame(schema=union_schema(files))).schema if files else pl.Schema()
 
 
-def write_patched(files: Sequence[str], patch: Patch, folder: UPath, *, is_read_often: bool) -> list[str]:
+def write_patched(files: Sequence[str], patch: Patch, folder: AnyPath, *, is_read_often: bool) -> list[str]:
     """Puts the patched day in a folder, and returns its files. Only those that change are written anew."""
     holders = set(_holders(files, patch.clients) if patch.holders is None else patch.holders) & set(files)
     samples = samples_of_rows(patch.rows["client_id"])
@@ -81,7 +80,7 @@ def write_patched(files: Sequence[str], patch: Patch, folder: UPath, *, is_read_
         if rows.height or is_wider:
             added[max(own, key=lambda file: (file in holders, file))] = rows
     make_folder(folder)
-    targets = {file: folder / UPath(file).name for file in files}
+    targets = {file: folder / locate(file).name for file in files}
     for file, target in targets.items():
         if file in holders or file in added:
             new = [added[file]] if file in added else []
@@ -94,7 +93,7 @@ def write_patched(files: Sequence[str], patch: Patch, folder: UPath, *, is_read_
 
 
 def patched_days(
-    table: Table, files: Mapping[date, list[str]], patches: Mapping[date, Patch], folder: UPath
+    table: Table, files: Mapping[date, list[str]], patches: Mapping[date, Patch], folder: AnyPath
 ) -> dict[date, list[str]]:
     """The days' files as the patches leave them, for reading. Those that change lie under `folder`."""
     result = dict(files)
@@ -114,13 +113,13 @@ def _holders(files: Sequence[str], clients: pl.Series) -> list[str]:
     return ids.filter(is_among(clients)).select(FILE).collect().to_series().unique().sort().to_list()
 
 
-def _share(file: str, target: UPath) -> None:
+def _share(file: str, target: AnyPath) -> None:
     """Gives a file a second name, or copies it where the file system has no such thing."""
-    source = UPath(file)
+    source = locate(file)
     if is_local(source) and is_local(target):
         try:
-            os.link(file, target.path)
+            os.link(file, str(target))
         except OSError:
-            shutil.copyfile(file, target.path)
+            shutil.copyfile(file, str(target))
     else:
         target.write_bytes(source.read_bytes())

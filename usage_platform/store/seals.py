@@ -2,15 +2,14 @@
 
 import zlib
 from collections.abc import Iterable
-from pathlib import Path
 
-from upath import UPath
+from usage_platform.core.paths import AnyPath
 
 # A Parquet file ends with the place and size of each compressed column, which any change to a row moves.
 _SEALED_BYTES = 1 << 16
 
 
-def seal_of(files: Iterable[Path | UPath]) -> str:
+def seal_of(files: Iterable[AnyPath]) -> str:
     """The files' total size, and a checksum of their ends."""
     total = checksum = 0
     for file in files:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import date
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.config import Config
 from usage_platform.core.days import describe_days
 from usage_platform.core.errors import StoreError
 from usage_platform.core.hit import flatten, nest
+from usage_platform.core.paths import AnyPath
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import scan_files
 from usage_platform.store.patches import ClientRows, Patch
@@ -74,7 +74,7 @@ class TableStore(ABC):
         """The Parquet files of `rejected`, which has no days."""
 
     @abstractmethod
-    def publish(self, table: str, staged: Mapping[date, UPath]) -> Transfer:
+    def publish(self, table: str, staged: Mapping[date, AnyPath]) -> Transfer:
         """Replaces each day atomically with the files in its staged folder, which it may move.
 
         A day of `hits` goes to `hits_longterm` if it is old enough or lies there already.
@@ -86,7 +86,7 @@ class TableStore(ABC):
 
     @abstractmethod
     def publish_patches(
-        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
+        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, AnyPath]
     ) -> Transfer:
         """Replaces some clients' rows, each day atomically. `folders` hold the patched `ClientRows.files`."""
 
@@ -95,7 +95,7 @@ class TableStore(ABC):
         """Whether these days of a table are what was published, as far as that is cheap to tell."""
 
     @abstractmethod
-    def publish_rejected(self, staged: UPath | None) -> None:
+    def publish_rejected(self, staged: AnyPath | None) -> None:
         """Replaces `rejected` atomically with the files in a staged folder, or with no rows."""
 
     @abstractmethod

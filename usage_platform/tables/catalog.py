@@ -58,7 +58,7 @@ class Catalog:
         self.config = config
         self._code = user_tables.read_files(config) if code is None else code
         built_in = {table.name: table for table in (declare(config) for declare in BUILT_IN)}
-        check_names(config, BUILT_IN)
+        check_names(config, built_in, BUILT_IN)
         # The fingerprint of each of the user's tables' own code, parents first.
         self.user_tables: dict[str, str] = {}
         self.tables = dict(built_in)

@@ -7,6 +7,7 @@ from usage_platform.tables.day_summary import summarize, summary_columns, summar
 from usage_platform.tables.dimension_reports import HELD
 from usage_platform.tables.metrics import Metrics
 from usage_platform.tables.order_reports import PRICED
+from usage_platform.tables.ordering import paid_first
 from usage_platform.tables.table import Columns, Day, Table, optional, required
 from usage_platform.tables.user_history import CLIENT_COLUMNS, SEEN_COLUMNS, SEEN_RULES
 from usage_platform.tables.visits import WALK, quotient, sum_or_null
@@ -60,7 +61,7 @@ def table(config: Config) -> Table:
         },
         key=("client_id",),
         group="usage",
-        compute=_compute,
+        compute=lambda day: paid_first(_compute(day)),
         reads=[PRICED, WALK, HELD, "user_history"],
         settings=["clients"],
         fields=summary_fields(config) | metrics.fields,

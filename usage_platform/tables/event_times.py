@@ -6,7 +6,7 @@ from usage_platform.config import Config
 from usage_platform.core.hit import TIMESTAMP
 from usage_platform.tables.hit_filter import VERDICTS
 from usage_platform.tables.order_reports import PRICED
-from usage_platform.tables.ordering import TIMELINE
+from usage_platform.tables.ordering import TIMELINE, paid_first
 from usage_platform.tables.table import Day, Table, optional, required
 
 
@@ -37,5 +37,5 @@ def _compute(day: Day) -> pl.DataFrame:
     event = pl.col("event").cast(pl.Categorical)
     narrow = hits.select(event, "revenue", "is_repeat", tstamps="tstamp", client=timeline.clients)
     counted = narrow[day.get(VERDICTS).counted].filter(~pl.col("is_repeat"))
-    runs = counted.group_by("client", "event", "revenue", maintain_order=True).agg("tstamps")
+    runs = paid_first(counted.group_by("client", "event", "revenue", maintain_order=True).agg("tstamps"))
     return runs.with_columns(timeline.client_ids.gather(runs["client"]), submission_date=pl.lit(day.date))

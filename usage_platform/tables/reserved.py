@@ -45,15 +45,23 @@ def table_names(config: Config, tables: Collection[str]) -> set[str]:
     }
 
 
-def check_names(config: Config, declarations: Iterable[Callable[[Config], Table]]) -> None:
+def check_names(
+    config: Config, tables: Collection[str], declarations: Iterable[Callable[[Config], Table]]
+) -> None:
     """Raises a ConfigError that points at the setting whose table or column would stand twice."""
-    bare = [declare(Config()) for declare in declarations]
-    _check_table_ids(config, [table.name for table in bare])
-    others = table_names(config.model_copy(update={"lookups": {}}), [table.name for table in bare])
+    _check_table_ids(config, tables)
+    others = table_names(config.model_copy(update={"lookups": {}}), tables)
     for name in sorted(others & config.lookups.keys()):
         raise config.error(("lookups", name), f"the name `{name}` is taken. Give this lookup another.")
+    if any(_added_columns(config)):
+        _check_columns(config, declarations)
+
+
+def _check_columns(config: Config, declarations: Iterable[Callable[[Config], Table]]) -> None:
+    defaults = Config()
+    bare = [declare(defaults) for declare in declarations]
     # The tables that have dimensions share one set of names.
-    shared = [table for table in bare if Config().dimensions.keys() <= table.columns.keys()]
+    shared = [table for table in bare if defaults.dimensions.keys() <= table.columns.keys()]
     taken = {*_OTHER_COLUMNS, *(name for table in shared for name in table.columns)}
     added: set[str] = set()
     for place, columns, mend in _added_columns(config):

@@ -76,7 +76,7 @@ def _sample(file: FoundFile, encoding: str, most: int) -> Sample:
     with scratch_for(str(file), Path(gettempdir())) as scratch:
         local = Path(file.location)
         if is_address(file.location):
-            buckets.download(file.path, local := scratch / "download")
+            buckets.download(buckets.open_address(file.location), local := scratch / "download")
         rows = _first_rows(containers.open_file(local, scratch, encoding, _is_header), most)
         # Parsing holds the rows to the limits, here where the file's name is known.
         names = Columns(rows, among(())).names

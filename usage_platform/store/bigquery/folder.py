@@ -7,9 +7,7 @@ BigQuery. A day leaves it before BigQuery changes, and enters it afterwards: it 
 from collections.abc import Iterable
 from datetime import date
 
-from upath import UPath
-
-from usage_platform.core.paths import make_folder
+from usage_platform.core.paths import AnyPath, list_files, make_folder, move_file
 from usage_platform.store.files import remove_folder
 from usage_platform.tables.catalog import Catalog
 
@@ -28,7 +26,7 @@ def mirrored_days(table: str, catalog: Catalog) -> int:
 class Mirror:
     """Keeps days as `mirror/<table>/<day>/`. Only for the holder of the lock."""
 
-    def __init__(self, root: UPath) -> None:
+    def __init__(self, root: AnyPath) -> None:
         self._folder = root / "mirror"
 
     def hand_over(self, previous_holder: str, holder: str) -> None:
@@ -49,15 +47,15 @@ class Mirror:
             if _COMPLETE in names
         }
 
-    def folder(self, table: str, day: date) -> UPath:
+    def folder(self, table: str, day: date) -> AnyPath:
         return self._folder / table / str(day)
 
-    def add(self, table: str, day: date, files: Iterable[UPath]) -> None:
+    def add(self, table: str, day: date, files: Iterable[AnyPath]) -> None:
         """Moves in files that lie under the same root."""
         folder = self.folder(table, day)
         make_folder(folder)
         for file in files:
-            folder.fs.mv(file.path, (folder / file.name).path)
+            move_file(file, folder / file.name)
         (folder / _COMPLETE).touch()
 
     def remove(self, table: str, days: Iterable[date]) -> None:
@@ -72,8 +70,8 @@ class Mirror:
 
     def _listing(self, table: str) -> dict[date, set[str]]:
         names: dict[date, set[str]] = {}
-        for file in self._folder.fs.find((self._folder / table).path):
-            day, name = file.split("/")[-2:]
+        for file in list_files(self._folder / table):
+            day, _, name = file.rpartition("/")
             if name == _COMPLETE or name.endswith(".parquet"):
                 names.setdefault(date.fromisoformat(day), set()).add(name)
         return names

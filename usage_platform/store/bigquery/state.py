@@ -3,12 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from upath import UPath
-
 from usage_platform.config import Config
 from usage_platform.core import buckets
 from usage_platform.core.errors import DamagedStoreError, StoreError
-from usage_platform.core.paths import list_files, make_folder
+from usage_platform.core.paths import AnyPath, list_files, make_folder
 from usage_platform.store.bigquery.connection import explained, retrying
 from usage_platform.store.bigquery.dataset import STATE, Dataset
 from usage_platform.store.bigquery.lease import Lease, read_row
@@ -17,7 +15,7 @@ from usage_platform.store.state import BIGQUERY_MARK, HOW_TO_MOVE, State, StateS
 
 
 class BigQueryState(StateStore):
-    def __init__(self, config: Config, root: UPath, dataset: Dataset) -> None:
+    def __init__(self, config: Config, root: AnyPath, dataset: Dataset) -> None:
         self._config, self._root, self.dataset = config, root, dataset
         self.snapshots = Snapshots(dataset)
         self._held: Lease | None = None

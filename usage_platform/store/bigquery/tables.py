@@ -10,12 +10,12 @@ from pathlib import Path
 
 import polars as pl
 from google.cloud.bigquery import Table
-from upath import UPath
 
 from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of
 from usage_platform.core.errors import StoreError
 from usage_platform.core.hit import flatten, is_open_field
+from usage_platform.core.paths import AnyPath
 from usage_platform.store.bigquery import patching, spans, writing
 from usage_platform.store.bigquery.connection import explained, retrying
 from usage_platform.store.bigquery.folder import Mirror, mirrored_days
@@ -36,7 +36,7 @@ _WHOLE_DAY = "part-00-99.parquet"
 class BigQueryTables(TableStore):
     copies_raw_hits = True
 
-    def __init__(self, config: Config, root: UPath, state: BigQueryState) -> None:
+    def __init__(self, config: Config, root: AnyPath, state: BigQueryState) -> None:
         self.config, self.dataset, self._root, self._state = config, state.dataset, root, state
         self.catalog, self._mirror = state.dataset.catalog, Mirror(root)
 
@@ -107,8 +107,8 @@ class BigQueryTables(TableStore):
         self.scan("rejected").sink_parquet(file)
         return [str(file)]
 
-    def publish(self, table: str, staged: Mapping[date, UPath]) -> Transfer:
-        parts = {day: sorted(folder.glob("part-*.parquet")) for day, folder in staged.items()}
+    def publish(self, table: str, staged: Mapping[date, AnyPath]) -> Transfer:
+        parts = {day: [folder / name for name in _part_names(folder)] for day, folder in staged.items()}
         files = {day: [str(part) for part in each] for day, each in parts.items()}
         sizes = {day: sum(part.stat().st_size for part in each) for day, each in parts.items()}
         transfers = []
@@ -137,7 +137,7 @@ class BigQueryTables(TableStore):
             yield patching.BigQueryClientRows(self.dataset, clients, self._mirror.files, scratch, cleanup)
 
     def publish_patches(
-        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
+        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, AnyPath]
     ) -> Transfer:
         columns = {name: dtype for patch in patches.values() for name, dtype in patch.rows.schema.items()}
         transfers = []
@@ -157,7 +157,7 @@ class BigQueryTables(TableStore):
         found = self.count_rows(self.stored_name(table), records)
         return all(found[day] == record.rows[table] for day, record in records.items())
 
-    def publish_rejected(self, staged: UPath | None) -> None:
+    def publish_rejected(self, staged: AnyPath | None) -> None:
         files = sorted(map(str, staged.glob("part-*.parquet"))) if staged else []
         with explained("publish rejected"), scratch_folder(self._root) as scratch:
             table = self.dataset.widen("rejected", columns_of(files))
@@ -265,7 +265,7 @@ class BigQueryTables(TableStore):
             sum(each.bytes_read for each in transfers) + downloaded,
         )
 
-    def _keep_in_mirror(self, table: str, parts: Mapping[date, Sequence[UPath]]) -> None:
+    def _keep_in_mirror(self, table: str, parts: Mapping[date, Sequence[AnyPath]]) -> None:
         if keep := mirrored_days(table, self.catalog):
             self._state.confirm_lock()
             for day in sorted(parts)[-keep:]:
@@ -296,3 +296,7 @@ class BigQueryTables(TableStore):
 def _days_with_rows(state: State, tables: Iterable[str]) -> set[date]:
     names = {"hits" if name == "hits_longterm" else name for name in tables}
     return {day for day, record in state.days.items() if any(record.rows.get(name) for name in names)}
+
+
+def _part_names(folder: AnyPath) -> list[str]:
+    return sorted(file.name for file in folder.glob("part-*.parquet"))

@@ -6,9 +6,9 @@ from datetime import date
 from pathlib import Path
 
 import polars as pl
-from upath import UPath
 
 from usage_platform.core.errors import StoreError
+from usage_platform.core.paths import AnyPath
 from usage_platform.store.disk import explaining_a_full_disk
 from usage_platform.store.frames import FrameStore, Notify
 
@@ -18,9 +18,9 @@ _WHOLE = "all"
 class ParquetFrames(FrameStore):
     """A file is replaced by a rename, so no lock is needed."""
 
-    def __init__(self, root: UPath) -> None:
+    def __init__(self, root: AnyPath) -> None:
         # No table's name has a hyphen.
-        self._folder = Path(root.path) / "own-assets"
+        self._folder = Path(str(root)) / "own-assets"
 
     def place(self, name: str) -> str:
         return str(self._folder / name)

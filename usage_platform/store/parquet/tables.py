@@ -1,7 +1,5 @@
 """The local store's tables: `<table>/<day>/part-<samples>.parquet` under one folder."""
 
-from __future__ import annotations
-
 import glob
 import os
 import shutil
@@ -10,10 +8,10 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import polars as pl
 
+from usage_platform.core.paths import AnyPath
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import ALL_SAMPLES, count_rows, samples_of
 from usage_platform.store.patches import FILE, ClientRows, Patch, columns_of, read_clients
@@ -22,9 +20,6 @@ from usage_platform.store.state import State, StateStore
 from usage_platform.store.tables import TableStore, Transfer
 from usage_platform.tables.catalog import Catalog
 from usage_platform.tables.table import Table
-
-if TYPE_CHECKING:
-    from upath import UPath
 
 _NEAR_FILES = 3
 
@@ -54,24 +49,24 @@ class ParquetTables(TableStore):
     def rejected_files(self) -> list[str]:
         return _parts(self._folder / "rejected")
 
-    def publish(self, table: str, staged: Mapping[date, UPath]) -> Transfer:
+    def publish(self, table: str, staged: Mapping[date, AnyPath]) -> Transfer:
         homes = self._day_folders("hits_all") if table == "hits" else {}
         aged_before = self._state.read().aged_before if table == "hits" and self.has_longterm else None
         written = 0
         for day, folder in staged.items():
             is_old = aged_before is not None and day < aged_before
             target = homes.get(day, self._folder / ("hits_longterm" if is_old else table) / str(day))
-            written += sum(Path(part).stat().st_size for part in _parts(Path(folder.path)))
-            self._replace(target, Path(folder.path))
+            written += sum(Path(part).stat().st_size for part in _parts(Path(str(folder))))
+            self._replace(target, Path(str(folder)))
         return Transfer(bytes_written=written)
 
     def client_rows(self, clients: pl.Series) -> AbstractContextManager[ClientRows]:
         return nullcontext(_ClientRows(self, clients))
 
     def publish_patches(
-        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, UPath]
+        self, table: str, patches: Mapping[date, Patch], folders: Mapping[date, AnyPath]
     ) -> Transfer:
-        files = (Path(part).stat() for folder in folders.values() for part in _parts(Path(folder.path)))
+        files = (Path(part).stat() for folder in folders.values() for part in _parts(Path(str(folder))))
         # The files that stay as they are have a second name.
         written = sum(file.st_size for file in files if file.st_nlink == 1)
         self.publish(table, folders)
@@ -81,11 +76,11 @@ class ParquetTables(TableStore):
         seals = self.seals(self.stored_name(table), records)
         return all(day in seals and seals[day] == each.seals.get(table) for day, each in records.items())
 
-    def publish_rejected(self, staged: UPath | None) -> None:
+    def publish_rejected(self, staged: AnyPath | None) -> None:
         if staged is None:
             self._remove(self._folder / "rejected")
         else:
-            self._replace(self._folder / "rejected", Path(staged.path))
+            self._replace(self._folder / "rejected", Path(str(staged)))
 
     def drop(self, days: Sequence[date], tables: Collection[str] | None = None) -> None:
         for table in self._holding(tables):
