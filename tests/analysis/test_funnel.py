@@ -6,12 +6,13 @@ import statistics
 from datetime import datetime, timedelta
 
 import numpy as np
+import polars as pl
 import pytest
 
 from tests import support
 from tests.analysis.journeys import FIRST, LAST, ZONE, grouped
 from tests.analysis.reference import DAY
-from usage_platform.analysis import funnel
+from usage_platform.analysis import experiment, funnel
 from usage_platform.analysis.attempts import BestAttempts, StepHits, follow
 from usage_platform.analysis.numbering import Numbering
 from usage_platform.core.errors import UsageError
@@ -135,7 +136,7 @@ def test_hashes_that_share_a_slot_keep_their_own_numbers():
     numbering.alias(hashes[4:5], hashes[:1])
     numbers = [*numbering.number(hashes[:3]), *numbering.number(hashes[3:])]
     assert numbering.owners[numbers].tolist() == hashes[[0, 1, 0, 3, 0, 1]].tolist()
-    assert len(numbering.owners) == 3
+    assert len(set(numbers)) == 3
 
 
 @pytest.fixture(scope="module")
@@ -183,6 +184,39 @@ def test_a_split_by_what_the_steps_may_change_is_pointed_out(shop):
         notes = funnel(["visit", "paid"], window="1d", by=by, config=shop.config).answer.notes
         assert any("by `revenue` as at the end of the day" in note for note in notes) == is_pointed_out
         assert len(notes) == 1 + is_pointed_out
+
+
+def test_a_split_by_plan_ignores_the_upgrade_that_follows(tmp_path):
+    def says(client, moment, event, plan=None):
+        return support.hit(client, int(moment[0]), moment[2:], event=event, properties__plan=plan)
+
+    project = support.Project(tmp_path, clients={"dimensions": ["properties.plan"]})
+    project.run(
+        [
+            *(says(client, "1 09:00", "identify", "free") for client in ("buyer", "leaver")),
+            says("early", "2 08:00", "identify", "pro"),
+            *(says(client, "2 10:00", "visit") for client in ("buyer", "leaver", "early", "stranger")),
+            says("tagged", "2 10:00", "visit", "free"),
+            *(says(client, "2 10:05", "paid", "pro") for client in ("buyer", "stranger", "tagged")),
+            says("other", "4 10:00", "identify"),
+        ]
+    )
+    frame = funnel(["visit", "paid"], window="1h", by="plan", config=project.config)
+    users = {
+        plan: [row[0] for row in rows] for plan, rows in frame["plan", "users"].rows_by_key("plan").items()
+    }
+    assert users == {"free": [3, 2], "pro": [1, 0], None: [1, 1]}
+
+    enrolled = pl.DataFrame(
+        {
+            "client_id": ["buyer", "leaver", "early", "stranger"],
+            "timestamp": "2026-03-02 09:00:00",
+            "branch": ["new", "control"] * 2,
+        }
+    )
+    frame = experiment("paid", enrolment=enrolled, window="1d", by="plan", config=project.config)
+    sizes = frame.filter(pl.col("total") > 0)["plan", "branch", "mean"].rows()
+    assert sizes == [("free", "control", 0), ("free", "new", 1), ("pro", "new", 0), (None, "control", 1)]
 
 
 def test_the_longest_funnel_counts_each_step(shop):

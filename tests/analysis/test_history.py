@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -77,3 +79,13 @@ def test_a_faulty_enrolment_is_told_a_mend_that_works(young, row, message):
     (file := young.folder / "enrolled.csv").write_text(f"client_id,date\n{row}\n", encoding="cp1252")
     with pytest.raises(UsageError, match=message):
         retention(config=young.config, enrolment=file)
+
+
+def test_revenue_loads_no_library_that_it_does_not_need(young):
+    young.configure(extract={"custom_where": "AND country != 'NO'"})
+    code = f"""
+import sys
+from usage_platform.analysis import revenue
+revenue(unit="day", config={str(young.config.file)!r})
+print(sorted({{"sqlglot", "numpy", "fsspec", "pandera", "dagster"}} & set(sys.modules)))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

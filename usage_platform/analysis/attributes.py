@@ -8,7 +8,9 @@ import polars as pl
 
 from usage_platform.analysis.options import lasting_columns
 from usage_platform.analysis.users import IS_LINKED, NAME, USER, Users, as_user
+from usage_platform.config import rules
 from usage_platform.core.days import DAY
+from usage_platform.core.hit import is_open_field, with_fields
 from usage_platform.tables.client_past import sample_ids
 from usage_platform.tables.dimension_reports import held_dimensions
 
@@ -36,6 +38,38 @@ class Attributes:
             found = wanted.join(states, on=[USER, _LAST], how="left", maintain_order="left")
             rows = rows.with_columns(found.select(self.daily))
         return self.add_lasting(rows)
+
+    def add_at(self, rows: pl.DataFrame, day: str, moment: str) -> pl.DataFrame:
+        """As `add`, but the dimensions that hold are as they stood at `moment`, which lies on `day`."""
+        held = sorted(self.daily & set(held_dimensions(self._history.config)))
+        if rows.is_empty() or not held:
+            return self.add(rows, day)
+        eve = rows.select(USER, pl.col(day) - DAY)
+        before, reported = Attributes(self.users, held).add(eve, day), self._reported(rows, day, moment, held)
+        others = Attributes(self.users, (self.daily | self.lasting) - set(held)).add(rows, day)
+        return others.with_columns(reported[name].fill_null(before[name].cast(pl.String)) for name in held)
+
+    def _reported(self, rows: pl.DataFrame, day: str, moment: str, names: list[str]) -> pl.DataFrame:
+        """For each row, the last values that its user reported on its day, up to its moment."""
+        values = {name: rules.dimensions(self._history.config)[name] for name in names}
+        fields = {"tstamp", "sequence", *self.users.hit_fields, *rules.fields_in(values.values())}
+        known = {name for name in fields if not is_open_field(name) or self._history.has_field(name)}
+        anchors = rows.select(USER, submission_date=day, **{_LAST: moment}).with_row_index(_ROW)
+        found = [pl.DataFrame(schema={_ROW: pl.UInt32, **dict.fromkeys(names, pl.String)})]
+        for batch in self._history.batches(*anchors.select(_DAY.min(), last=_DAY.max()).row(0)):
+            hits = with_fields(self._history.hits(*batch, known, with_repeats=True), fields)
+            reports = self.users.identify(
+                hits.filter(pl.any_horizontal(v.is_not_null() for v in values.values()))
+            )
+            found.append(
+                reports.join(anchors.lazy(), on=[USER, _DAY])
+                .filter(pl.col("tstamp") <= pl.col(_LAST))
+                .sort("tstamp", "sequence", "client_id", *values.values(), nulls_last=True)
+                .group_by(_ROW)
+                .agg(**{name: value.last(ignore_nulls=True) for name, value in values.items()})
+                .collect()
+            )
+        return anchors.select(_ROW).join(pl.concat(found), on=_ROW, how="left", maintain_order="left")
 
     def add_lasting(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Adds those of `sample_id` and the `first_*` columns that the rows lack."""

@@ -9,7 +9,7 @@ from usage_platform.analysis.answer import DECIMALS, Answer, Result, money
 from usage_platform.analysis.cohort_members import CohortOptions, Cohorts, may_be_old
 from usage_platform.analysis.cohort_retention import WARM_UP_NOTE, nothing_to_measure, observed_windows
 from usage_platform.analysis.history import Settings
-from usage_platform.analysis.overlap import together
+from usage_platform.analysis.levels import younger_clients
 from usage_platform.analysis.periods import CohortSize, Periods, Unit, periods_from_zero
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.users import CLIENT, USER, as_user
@@ -50,8 +50,7 @@ def answer(
         sample=given.get("sample"),
     )
     cohorts = Cohorts(history, given.get("by") or (), options)
-    is_everyone = scope.slicing.is_plain and scope.level != "account"
-    sizes, payments = (is_everyone and _of_everyone(scope)) or _of_members(scope, cohorts)
+    sizes, payments = _of_everyone(scope) or _of_members(scope, cohorts)
     windows = observed_windows(cohorts.anchor_days(sizes["anchor_date"]), 0, cohorts, periods)
     cells = sizes.join(windows.select("anchor_date", "period"), on="anchor_date")
     if cells.is_empty():
@@ -62,7 +61,8 @@ def answer(
         amounts.lazy()
         .drop_nulls("period")
         .group_by(USER, "anchor_date", *keys, "period")
-        .agg(_REVENUE.sum().round(DECIMALS))
+        .agg(_REVENUE.sum())
+        .with_columns(_REVENUE.round(DECIMALS))
         .group_by("anchor_date", *keys, "period")
         .agg(_REVENUE.sum(), payers=(_REVENUE > 0).sum())
         .collect()
@@ -117,43 +117,47 @@ def _of_members(scope: Scope, cohorts: Cohorts) -> tuple[pl.DataFrame, pl.DataFr
 def _of_everyone(scope: Scope) -> tuple[pl.DataFrame, pl.DataFrame] | None:
     """The same for all clients or people in one group, from the ids of only those who pay or are linked.
 
-    None if it takes all ids to tell whether a day is in the warm-up.
+    None where it takes everyone's.
     """
     history, first_seen = scope.history, pl.col("first_seen_date")
+    if not (
+        scope.slicing.is_plain
+        and scope.level != "account"
+        and history.has_table("profile_moves", history.days)
+    ):
+        return None
     new = history.daily(scope.first, scope.last, ["first_seen_date", "profile_creation_date"])
-    counts = (
-        new.filter(first_seen == _DAY)
-        .group_by(first_seen)
-        .agg(total=pl.len(), doubtful=may_be_old(history.first_real_day).sum())
-    )
+    new = new.filter(first_seen == _DAY).with_columns(doubtful=may_be_old(history.first_real_day))
+    counts = new.group_by(first_seen).agg(pl.sum("doubtful"), total=pl.len())
     paid = history.daily(date.min, date.max, ["revenue", "first_seen_date"]).drop_nulls("revenue")
     paid = paid.select(as_user("client_id").alias(CLIENT), _DAY, _REVENUE, first_seen)
-    active, counted, linked = together(
-        paid.collect, counts.collect, lambda: scope.users.linked_clients().collect()
-    )
-    # A profile is named after its oldest client.
-    is_oldest = pl.col(CLIENT) == pl.col(USER)
-    younger = linked.filter(~is_oldest).group_by(first_seen).len("younger")
-    sizes = counted.join(younger, on="first_seen_date", how="left").fill_null(0)
-    if sizes.select(pl.col("doubtful").is_between(1, "younger").any()).item():
-        return None
-    sizes = sizes.select(
-        anchor_date=first_seen, is_warm_up=pl.col("doubtful") > 0, total=pl.col("total") - pl.col("younger")
+    linked = younger_clients(history)
+    active, clients, younger = pl.collect_all(
+        [paid, counts, linked if scope.level == "profile" else linked.clear()]
     )
 
-    people = (
-        linked.lazy()
-        .select(CLIENT, USER)
-        .join(linked.lazy().filter(is_oldest).select(USER, anchor_date=first_seen), on=USER)
-    )
+    clients = clients.join(
+        younger.group_by(first_seen).len("younger"), on="first_seen_date", how="left"
+    ).fill_null(0)
+    # The day is in the warm-up unless just those clients are the ones in doubt.
+    if clients.select(pl.col("doubtful").is_between(1, "younger").any()).item():
+        return None
+    total = (pl.col("total") - pl.col("younger")).alias("total")
+    sizes = clients.select(total, anchor_date=first_seen, is_warm_up=pl.col("doubtful") > 0)
+
     payments = (
         active.lazy()
-        .join(people, on=CLIENT, how="left")
-        .select(pl.coalesce(USER, CLIENT), _DAY, _REVENUE, pl.coalesce(_ANCHOR, first_seen))
+        .join(younger.lazy().drop("first_seen_date"), on=CLIENT, how="left")
+        .select(
+            pl.coalesce(USER, CLIENT),
+            _DAY,
+            _REVENUE,
+            anchor_date=pl.coalesce("profile_first_seen_date", first_seen),
+        )
     )
-    if (passive := _payments(scope, "passive_daily").collect()).height:
+    if any(history.state.days[day].rows["passive_daily"] for day in history.days):
         anchors = scope.users.first_seen().rename({"first_seen_date": "anchor_date"})
-        payments = pl.concat([payments, passive.lazy().join(anchors, on=USER, how="left")])
+        payments = pl.concat([payments, _payments(scope, "passive_daily").join(anchors, on=USER, how="left")])
     in_range = pl.when(_ANCHOR.is_between(scope.first, scope.last)).then(_ANCHOR)
     return sizes.filter(pl.col("total") > 0), payments.with_columns(in_range).collect()
 

@@ -150,7 +150,7 @@ def _key(moment: pl.Expr, since: datetime, until: datetime, lanes: int) -> pl.Ex
 
 
 def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model) -> pl.DataFrame:
-    """Turns `_FIRST` and `_LAST` from keys into the places of sessions. All models but `linear` credit the last."""
+    """Turns `_FIRST` and `_LAST` from keys into sessions' places. Only `linear` credits all of them."""
     first = sessions[_KEY].search_sorted(conversions[_FIRST], "left").cast(pl.Int64)
     last = sessions[_KEY].search_sorted(conversions[_LAST], "right").cast(pl.Int64) - 1
     if model == "first":

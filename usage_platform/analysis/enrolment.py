@@ -1,7 +1,7 @@
 """Reads a list of enrolled users, and finds their clients."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from usage_platform.analysis.guests import LOGIN_FIELD, Senders
 from usage_platform.analysis.history import History
 from usage_platform.analysis.levels import users_at
 from usage_platform.analysis.side_files import blamed_on, cells_of, read_rows
-from usage_platform.analysis.users import NAME, USER, Users, as_user
+from usage_platform.analysis.users import NAME, USER, Enrolment, Users, as_user
 from usage_platform.core.days import DAY, start_of
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import TIMESTAMP, is_usable_client_id, slug
@@ -26,15 +26,6 @@ _DATES = (
 )
 _BRANCHES = ("branch", "variant", "group", "arm")
 _LAYOUT = "It needs `client_id` or `ids.<key>`, `date`, and if you like `branch`."
-
-
-@dataclass(frozen=True)
-class Enrolment:
-    # Each `USER` as it was first listed: `anchor_date`, `enrolled_at` and `branch`. And if it `is_in_two`.
-    members: pl.DataFrame
-    # Knows the members' clients.
-    users: Users
-    notes: list[str]
 
 
 def enrol(given: Path | str | pl.DataFrame, level: Users, *, allows_two_branches: bool = False) -> Enrolment:

@@ -13,7 +13,6 @@ import polars as pl
 
 from usage_platform.analysis.answer import Answer, Figure, NothingToMeasureError, Result
 from usage_platform.analysis.effects import MIN_USERS_TO_ADJUST, Effect, Floats, effects, mismatch_chance
-from usage_platform.analysis.enrolment import Enrolment, enrol
 from usage_platform.analysis.exposure import expose
 from usage_platform.analysis.history import Settings
 from usage_platform.analysis.levels import counted
@@ -23,6 +22,7 @@ from usage_platform.analysis.outcomes import DAYS_ACTIVE, Outcome, days_active, 
 from usage_platform.analysis.overlap import together
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.steps import parse_window, require_met
+from usage_platform.analysis.users import Enrolment
 from usage_platform.core.days import DAY, start_of
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import TIMESTAMP
@@ -145,6 +145,9 @@ def _enrolled(
     scope: Scope, file: Path | str | pl.DataFrame | None, exposure: str | None, branch: str | None
 ) -> Enrolment:
     if file is not None and exposure is None and branch is None:
+        # It loads the readers.
+        from usage_platform.analysis.enrolment import enrol
+
         return enrol(file, scope.users, allows_two_branches=True)
     if file is None and exposure is not None and branch is not None:
         scope.history.require_hits(scope.first, scope.last)
@@ -165,7 +168,7 @@ def _chosen(scope: Scope, members: pl.DataFrame) -> tuple[pl.DataFrame, list[str
         raise NothingToMeasureError(
             f"the {scope.noun} were enrolled from {first} to {last}, none from {scope.first} to {scope.last}."
         )
-    chosen = scope.select(dated)
+    chosen = scope.select(dated, "anchor_date", "enrolled_at")
     if chosen.is_empty():
         raise NothingToMeasureError(
             f"none of the {dated.height:,} enrolled {scope.noun} meets the condition and the sample."

@@ -9,13 +9,12 @@ import polars as pl
 
 from usage_platform.analysis.answer import NothingToMeasureError
 from usage_platform.analysis.attempts import NEVER
-from usage_platform.analysis.enrolment import Enrolment
 from usage_platform.analysis.history import BATCH_ROWS
 from usage_platform.analysis.numbering import Numbering
 from usage_platform.analysis.overlap import ahead
 from usage_platform.analysis.scope import Scope
 from usage_platform.analysis.steps import parse_step, require_met
-from usage_platform.analysis.users import USER
+from usage_platform.analysis.users import USER, Enrolment
 from usage_platform.config.rules import HIT_COLUMNS, fields_in
 from usage_platform.core.errors import UsageError
 from usage_platform.core.hit import TIMESTAMP, slug

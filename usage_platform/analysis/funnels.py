@@ -37,8 +37,8 @@ def funnel(
     """One row per group and step: the `users` that got so far, their share, and the median time it took.
 
     A step is an event's name or a condition on hits. All must lie within `window` from the first, which
-    may be `session`. `start` and `end` bound the first step, and `by` and `where` read a user on the day
-    of its first attempt.
+    may be `session`. `start` and `end` bound the first step, and `by` and `where` read a user as its first
+    attempt begins.
     """
     with open_scope(config, selection) as scope:
         return answer(scope, steps, window).for_python()
@@ -100,8 +100,9 @@ def _attempts(scope: Scope, search: Search) -> tuple[pl.DataFrame, int]:
         return rows.filter(_DEPTH > 0), int(np.count_nonzero(search.is_waiting & (search.best.depths == 0)))
     users = search.numbering.owners
     rows = rows.with_columns(entry=search.entries).head(len(users)).with_columns(pl.Series(USER, users))
-    day = pl.col("entry").cast(TIMESTAMP).dt.convert_time_zone(scope.history.config.timezone).dt.date()
-    chosen = scope.select(rows.filter(pl.col("entry") != NEVER).with_columns(anchor_date=day))
+    begun = rows.filter(pl.col("entry") != NEVER).with_columns(pl.col("entry").cast(TIMESTAMP))
+    day = pl.col("entry").dt.convert_time_zone(scope.history.config.timezone).dt.date()
+    chosen = scope.select(begun.with_columns(anchor_date=day), "anchor_date", "entry")
     attempts = chosen.filter(_DEPTH > 0)
     return attempts, chosen.height - attempts.height
 

@@ -6,11 +6,12 @@ from typing import Literal, cast
 import polars as pl
 
 from usage_platform.analysis.history import History
-from usage_platform.analysis.users import NAME, Users, as_user
+from usage_platform.analysis.users import CLIENT, NAME, USER, Users, as_user
 from usage_platform.tables.ordering import detached
 
 Level = Literal["client", "profile", "account"]
 NOUNS = {"client": "clients", "profile": "people", "account": "accounts"}
+_DATES = ("first_seen_date", "profile_first_seen_date")
 
 
 def counted(count: int, level: Level) -> str:
@@ -28,6 +29,13 @@ def users_at(level: Level, history: History) -> Users:
         else:
             history.found[level] = _people(history) if level == "profile" else Users(history)
     return cast(Users, history.found[level])
+
+
+def younger_clients(history: History) -> pl.LazyFrame:
+    """Each `CLIENT` that is in another's profile, with that `USER` and the dates of `profile_moves`."""
+    moves = history.daily(date.min, date.max, ["profile_id", *_DATES], "profile_moves")
+    hashed = moves.select(as_user("client_id").alias(CLIENT), as_user("profile_id"), *_DATES)
+    return hashed.filter(pl.col(CLIENT).is_last_distinct(), pl.col(CLIENT) != pl.col(USER))
 
 
 def _people(history: History) -> Users:

@@ -13,7 +13,6 @@ from usage_platform.analysis.history import Day, History, Settings, read_history
 from usage_platform.analysis.levels import NOUNS, Level, users_at
 from usage_platform.analysis.options import Names, Sample, Slicing, make_slicing, require_choice
 from usage_platform.analysis.users import USER, Users
-from usage_platform.core.hit import DIMENSIONS
 
 
 class Selection(TypedDict, total=False):
@@ -60,22 +59,31 @@ class Scope:
     def _attributes(self) -> Attributes:
         return Attributes(self.users, self.slicing.columns - set(self._own_columns))
 
-    def describe(self, rows: pl.DataFrame, day: str = "anchor_date") -> pl.DataFrame:
+    def describe(self, rows: pl.DataFrame, day: str) -> pl.DataFrame:
         """Adds the columns that `by`, `where` and `sample` take, for each `USER` on its `day`."""
         return self._attributes.add(rows, day)
 
-    def select(self, rows: pl.DataFrame, day: str = "anchor_date") -> pl.DataFrame:
-        """The rows whose `USER` met `where` and `sample` on its `day`, with the keys of its groups."""
+    def select(self, rows: pl.DataFrame, day: str, moment: str | None = None) -> pl.DataFrame:
+        """The rows whose `USER` met `where` and `sample` on its `day`, with the keys of its groups.
+
+        Given a `moment` of that day, nothing that a user reports after it counts.
+        """
         if self.slicing.is_plain:
             return rows
         # A user's column may have the name of one of the rows'.
-        users = self.describe(rows.select(USER, day, *self.slicing.columns & set(self._own_columns)), day)
+        users = rows.select(USER, day, *self.slicing.columns & set(self._own_columns))
+        if moment is None:
+            users = self.describe(users, day)
+        else:
+            users = self._attributes.add_at(users.with_columns(rows[moment].alias("#moment")), day, "#moment")
         verdicts = users.with_columns(*self.slicing.keyed, self.slicing.keep.alias("#is_kept"))
         return rows.with_columns(verdicts.select(self.slicing.keys)).filter(verdicts["#is_kept"])
 
     def hindsight(self, moment: str) -> list[str]:
         """A caution if users are chosen or split by what they may have done after the moment, on its day."""
-        names = ", ".join(f"`{name}`" for name in sorted(self._attributes.daily - set(DIMENSIONS)))
+        names = ", ".join(
+            f"`{name}`" for name in sorted(self._attributes.daily - self.history.config.dimensions.keys())
+        )
         text = (
             f"Users are chosen or split by {names} as at the end of the day of {moment}. If what followed "
             "that day changed it, the groups reflect the outcome. The `first_*` columns cannot change."

@@ -128,14 +128,6 @@ class Users:
         rows = self.daily(date.min, date.max, ["first_seen_date"]).filter(_DAY == _FIRST_SEEN)
         return rows.group_by(USER).agg(_FIRST_SEEN.min())
 
-    def linked_clients(self) -> pl.LazyFrame:
-        """Each active `CLIENT` that shares its person, with that `USER` and its own `first_seen_date`."""
-        if self.links is None:
-            return pl.LazyFrame(schema={CLIENT: pl.UInt64, USER: pl.UInt64, "first_seen_date": pl.Date})
-        links = self.history.daily(date.min, date.max, ["first_seen_date"], "id_links")
-        dated = links.select(as_user("client_id").alias(CLIENT), _FIRST_SEEN).drop_nulls()
-        return dated.join(self._hashed_links.lazy(), on=CLIENT, build_side="force_right").unique(CLIENT)
-
     def early_sessions(self, columns: Collection[str]) -> pl.LazyFrame:
         """Sessions among which is each user's first."""
         rows = self.sessions(date.min, date.max, {*columns, "session_number"})
@@ -176,6 +168,15 @@ class Users:
     def _hashed_links(self) -> pl.DataFrame:
         assert self.links is not None
         return self.links.select(as_user("client_id").alias(CLIENT), as_user(NAME))
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    # Each `USER` as it was first enrolled: `anchor_date`, `enrolled_at` and `branch`. And if it `is_in_two`.
+    members: pl.DataFrame
+    # Knows the members' clients.
+    users: Users
+    notes: list[str]
 
 
 def usage_test(usage: str, config: Config) -> tuple[pl.Expr, str]:

@@ -97,7 +97,7 @@ def stitch(
     new = today.join(near, on=_LINK, how="anti")
     new_aliases = aliases.join(near.filter("is_alias"), on=_LINK, how="anti") if aliases.height else aliases
     if new.is_empty() and new_aliases.is_empty() and woken.is_empty():
-        return near.clear(), near.clear().select("client_id", profile_id="client_id")
+        return near.clear(), near.clear().select("client_id", "first_seen_date", profile_id="client_id")
 
     old = latest_among(history, _LINK, _touched_groups(near, new, new_aliases, woken))
     crowded = (

@@ -55,7 +55,7 @@ def _count_people(day: Day, rows: pl.DataFrame) -> dict[str, int]:
 
 
 def _changes(day: Day) -> pl.DataFrame:
-    _, stitched = day.get(STITCHED)
+    stitched = day.get(STITCHED)[1].select("client_id", "profile_id")
     return changes(
         day.date, day.get(ARRIVALS), day.get(CLIENT_IDS), stitched, day.earlier("profiles"), day.config
     )

@@ -15,11 +15,12 @@ _NO_EDGES = pl.DataFrame(schema={"left": pl.UInt32, "right": pl.UInt32})
 
 
 def judge_links(links: pl.DataFrame, keys: Sequence[StitchingKey]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The links with `is_overloaded` and `group`, and each of their clients' `profile_id`.
+    """The links with `is_overloaded` and `group`, and their clients' `profile_id` and `first_seen_date`.
 
     `links` holds whole groups of `id_links`, with `is_crowded` for a value that is over `max_clients`.
     """
-    links, client_ids = _number_nodes(links)
+    links, clients = _number_nodes(links)
+    client_ids = clients["client_id"]
     size = links.select(pl.max_horizontal("node", "former_group").max()).item() + 1
     is_in_use = pl.col("key").is_in([key.key for key in keys]) & ~pl.col("is_crowded")
     aliases = _aliased_logins(links.filter(is_in_use, key=LOGIN)) if links["is_alias"].any() else _NO_EDGES
@@ -37,7 +38,7 @@ def judge_links(links: pl.DataFrame, keys: Sequence[StitchingKey]) -> tuple[pl.D
     ]
     group = client_ids.gather(_lowest_connected(pl.concat(ever), size).gather(links["client"]))
     profile_ids = client_ids.gather(profile.head(len(client_ids)))
-    return links.with_columns(group=group), pl.DataFrame({"client_id": client_ids, "profile_id": profile_ids})
+    return links.with_columns(group=group), clients.with_columns(profile_id=profile_ids)
 
 
 def limit(keys: Sequence[StitchingKey], name: str) -> pl.Expr:
@@ -76,8 +77,8 @@ def _person_edges(links: pl.DataFrame, size: int) -> pl.DataFrame:
     )
 
 
-def _number_nodes(links: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """Numbers clients from the oldest, then values and former groups after them."""
+def _number_nodes(links: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Numbers clients from the oldest, then values and former groups after them. Also returns the clients."""
     client_ids, client = number_values(links["client_id"])
     # Any of a client's links tells its age.
     row = pl.zeros(len(client_ids), pl.UInt32, eager=True).scatter(
@@ -92,7 +93,7 @@ def _number_nodes(links: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
         node=value + len(client_ids),
         former_group=pl.when(pl.col("group_id").is_not_null()).then(group + len(client_ids) + len(values)),
     )
-    return numbered, client_ids.gather(by_age)
+    return numbered, ages.select("client_id", "first_seen_date")[by_age]
 
 
 def _lowest_connected(edges: pl.DataFrame, size: int) -> pl.Series:

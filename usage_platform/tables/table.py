@@ -4,7 +4,7 @@ import datetime
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Generic, TypeVar
 
 import polars as pl
@@ -33,14 +33,19 @@ class Column:
 Columns = dict[str, Column]
 
 
+@cache
+def _instance(dtype: pl.DataType | DataTypeClass) -> pl.DataType:
+    return pl.Series(dtype=dtype).dtype
+
+
 def required(dtype: pl.DataType | DataTypeClass, description: str, *, is_category: bool = False) -> Column:
     """A column that is never null."""
-    return Column(pl.Series(dtype=dtype).dtype, description, False, is_category)
+    return Column(_instance(dtype), description, False, is_category)
 
 
 def optional(dtype: pl.DataType | DataTypeClass, description: str, *, is_category: bool = False) -> Column:
     """A column that may be null."""
-    return Column(pl.Series(dtype=dtype).dtype, description, True, is_category)
+    return Column(_instance(dtype), description, True, is_category)
 
 
 @dataclass(frozen=True)
