@@ -164,3 +164,10 @@ def test_the_retention_table_follows_week_start(tmp_path):
     expected = [(hit("a", 2)["tstamp"].date(), 2, 1)]
     assert stored.select("anchor_date", "total_clients", "n_week_clients").rows() == expected
     assert asked.select("cohort", "total", "retained").rows() == expected
+
+
+def test_people_take_no_quoted_placeholder_for_an_account(tmp_path):
+    project = Project(tmp_path, accounts={"key": "team"})
+    teams = ["acme", '"undefined"', "\\'NULL\\'", "\u201cnone\u201d", " 0 "]
+    project.run([hit("a", 1, f"12:0{minute}", ids__team=team) for minute, team in enumerate(teams)])
+    assert query("SELECT account FROM people", project.config)["account"].to_list() == ["acme"]

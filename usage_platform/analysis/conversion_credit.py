@@ -134,7 +134,9 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     if model == "linear":
         credited = sessions.with_columns(_shares(placed, sessions[_LANE])).drop_nulls(_COUNT)
     else:
-        credited = placed.with_columns(*sessions.select(origins)[placed[_LAST]], pl.lit(1.0).alias(_COUNT))
+        credited = placed.with_columns(
+            *sessions.select(_LANE, *origins)[placed[_LAST]], pl.lit(1.0).alias(_COUNT)
+        )
     unattributed = runs.filter(~has_session).with_columns(
         *(pl.lit(UNATTRIBUTED).alias(name) for name in origins), pl.lit(1.0).alias(_COUNT)
     )

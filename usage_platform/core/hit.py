@@ -140,11 +140,11 @@ _PLACEHOLDERS = [
         for algorithm in ("md5", "sha1", "sha256")
     ),
 ]
-# Anchored, it gives up on a real id within its first few characters.
+# Anchored, it gives up on a real id within its first few characters. RE2 reads it alike.
 _PLACEHOLDER = (
-    r"""^(?:\s|\\*["'`\u2018\u201c])*"""
-    rf"(?i-u:{'|'.join(map(pl.escape_regex, _PLACEHOLDERS))}|[0\-:.]+)"
-    r"""(?:\s|\\*["'`\u2019\u201d])*$"""
+    """^(?:\\s|\\\\*["'`\u2018\u201c])*"""
+    rf"(?i:{'|'.join(map(pl.escape_regex, _PLACEHOLDERS))}|[0\-:.]+)"
+    """(?:\\s|\\\\*["'`\u2019\u201d])*$"""
 )
 
 
@@ -153,14 +153,12 @@ def is_placeholder(value: pl.Expr) -> pl.Expr:
 
     Quotes around it do not count: a value that was encoded as JSON twice has them.
     """
-    return value.str.contains(_PLACEHOLDER).fill_null(True)
+    return value.str.contains(_PLACEHOLDER.replace("(?i:", "(?i-u:")).fill_null(True)
 
 
 def placeholder_sql(value: str) -> str:
-    """`is_placeholder` in GoogleSQL, for a value without quotes around it."""
-    words = ", ".join(map(json.dumps, _PLACEHOLDERS))
-    text = f"LOWER(TRIM({value}))"
-    return f"({value} IS NULL OR {text} IN ({words}) OR REGEXP_CONTAINS({text}, '^[0:.-]+$'))"
+    """`is_placeholder` in GoogleSQL."""
+    return f"({value} IS NULL OR REGEXP_CONTAINS({value}, {json.dumps(_PLACEHOLDER, ensure_ascii=False)}))"
 
 
 def is_usable_client_id(client_id: pl.Expr) -> pl.Expr:
