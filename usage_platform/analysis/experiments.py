@@ -101,8 +101,8 @@ def answer(
     # The test of the sizes loads scipy, which takes as long as measuring.
     with ThreadPoolExecutor(2) as pool:
         of_hits = pool.submit(from_hits, scope.users, members, metrics, length * adjust) if metrics else None
-        needs_days = adjust or DAYS_ACTIVE in names
-        of_days = pool.submit(days_active, scope.users, members, length, adjust) if needs_days else None
+        days = partial(days_active, scope.users, members, length, during=DAYS_ACTIVE in names, before=adjust)
+        of_days = pool.submit(days) if adjust or DAYS_ACTIVE in names else None
         warnings = list(_warnings(scope, chosen, sizes, shares))
         groups = _groups(members, keys, list(sizes))
     outcomes = (of_hits.result() if of_hits else {}) | ({DAYS_ACTIVE: of_days.result()} if of_days else {})

@@ -96,7 +96,7 @@ def from_hits(
         hits = history.hits(*batch, fields, with_repeats=bool(listed)).filter(is_wanted)
         found = (
             users.identify(hits.with_columns(**arguments))
-            .join(windows, on=USER)
+            .join(windows, on=USER, build_side="prefer_left")
             .filter(_TIME.is_between(pl.col("enrolled_at") - look_back, "closes_at"))
             .group_by(pl.col(_CELL) * 2 + (pl.col("enrolled_at") > _TIME))
             .agg(*(pl.col(name).sum() for name in sums), *(pl.col(name).drop_nulls() for name in listed))
@@ -114,14 +114,16 @@ def from_hits(
     return {name: _outcome(values.to_numpy()) for name, values in measured.items()}
 
 
-def days_active(users: Users, members: pl.DataFrame, window: timedelta, looks_back: bool) -> Outcome:
-    """Counts in as many calendar days as the window has, from the day of enrolment on."""
+def days_active(
+    users: Users, members: pl.DataFrame, window: timedelta, *, during: bool, before: bool
+) -> Outcome:
+    """Counts in as many calendar days as the window has, from the day of enrolment on and before it."""
     span, anchor = DAY * math.ceil(window / DAY), pl.col("anchor_date")
-    since, until = anchor - span * looks_back, anchor + (span - DAY)
+    since, until = anchor - span * before, anchor + (span * during - DAY)
     anchors = members.lazy().select(USER, anchor).with_row_index(_CELL)
     counts = np.zeros(2 * members.height)
     first, last = members.select(first=since.min(), last=until.max()).row(0)
-    for batch in users.history.batches(first, last, "clients_daily", rows=2 * BATCH_ROWS):
+    for batch in users.history.batches(first, last, "clients_daily", rows=4 * BATCH_ROWS):
         days = (
             users.daily(*batch)
             .select(USER, _DAY)

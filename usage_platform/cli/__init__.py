@@ -4,6 +4,7 @@ Command modules import the product inside their functions, so that `--help` load
 """
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -32,15 +33,7 @@ from usage_platform.core.errors import UsagePlatformError
 # What typer exits with on Ctrl-C.
 _INTERRUPTED = 130
 
-app = typer.Typer(
-    help="Turns raw analytics hits into sessions, people, active users and retention.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-app.callback()(settings.options)
-for command in (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
     init.init,
     settings.validate,
@@ -65,16 +58,34 @@ for command in (
     experiment.experiment,
     answers.pages,
     report.report,
-):
-    # SQL may begin with a `--` comment, which is no option.
-    app.command(context_settings={"ignore_unknown_options": command is query.query})(command)
+)
+
+
+def _make_app(only: str | None = None) -> typer.Typer:
+    """typer takes its time over each command, so the others are left out if `only` names one."""
+    made = typer.Typer(
+        help="Turns raw analytics hits into sessions, people, active users and retention.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    made.callback()(settings.options)
+    named = [command for command in _COMMANDS if command.__name__.replace("_", "-") == only]
+    for command in named or _COMMANDS:
+        # SQL may begin with a `--` comment, which is no option.
+        made.command(context_settings={"ignore_unknown_options": command is query.query})(command)
+    return made
+
+
+app = _make_app()
 
 
 def main() -> None:
     tune_process()
     use_utf8()
     try:
-        app()
+        _make_app(*sys.argv[1:2])()
     except UsagePlatformError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_code)

@@ -125,9 +125,9 @@ class ParquetTables(TableStore):
     def _day_folders(self, table: str) -> dict[date, Path]:
         names = ("hits", "hits_longterm") if table == "hits_all" else (table,)
         return {
-            date.fromisoformat(day): self._folder / name / day
-            for name in names
-            for day in _names_in(self._folder / name, "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]")
+            date.fromisoformat(day): folder / day
+            for folder in (self._folder / name for name in names)
+            for day in _names_in(folder, "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]")
         }
 
     def _replace(self, target: Path, new: Path) -> None:
