@@ -126,7 +126,7 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     theirs = scope.users.sessions_of(lanes.select(USER, _LANE), first, last, columns)
     theirs = theirs.filter(pl.col("start_tstamp").is_between(since, until))
     keyed = theirs.select(_LANE, key(pl.col("start_tstamp")), "client_id", *columns).collect()
-    sessions = sort_breaking_ties(keyed, [_KEY], ["client_id"])
+    sessions = sort_breaking_ties(keyed, keyed[_KEY], ["client_id"])
     ends = {_FIRST: key(pl.col("tstamp") - window), _LAST: key(pl.col("tstamp"))}
     runs = _runs(conversions.with_columns(**ends).sort(_LAST), sessions, model)
     has_session = pl.col(_FIRST) <= pl.col(_LAST)

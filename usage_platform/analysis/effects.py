@@ -38,18 +38,23 @@ def effects(
         return np.asarray(np.bincount(branches, column, count) / sizes.clip(min=1))
 
     means = means_of(values)
-    deviations = values - means[branches]
+    deviations = values - means.take(branches)
     # The variance of each branch's mean.
     spreads = means_of(deviations**2) / (sizes - 1).clip(min=1)
     is_adjusted = bool(earlier) and len(values) >= MIN_USERS_TO_ADJUST
     if is_adjusted:
         earlier_means = np.array([means_of(column) for column in earlier])
-        centred = np.array(earlier) - earlier_means[:, branches]
+        centred = np.array(earlier)
+        centred -= earlier_means.take(branches, axis=1)
         influence = np.linalg.pinv(centred @ centred.T, hermitian=True) @ centred
         slopes = influence @ deviations
         # HC2: the fit leans towards an outlier, whose residual therefore understates its noise.
-        leverage = 1 / sizes[branches] + np.einsum("ij,ij->j", centred, influence)
+        leverage = (1 / sizes.clip(min=1)).take(branches) + np.einsum("ij,ij->j", centred, influence)
         noise = (deviations - slopes @ centred) ** 2 / (1 - leverage).clip(min=1e-9)
+        # The adjusted difference is a weighted sum of the values. These sums give its variance for any pair.
+        weighted = influence * noise
+        own_noise = means_of(noise) / sizes.clip(min=1)
+        shared_noise, slope_noise = np.array([means_of(row) for row in weighted]), weighted @ influence.T
 
     found = []
     for branch, (size, mean) in enumerate(zip(sizes.tolist(), means.tolist(), strict=True)):
@@ -60,9 +65,10 @@ def effects(
         difference, variance, scale = mean - means[0], spreads[pair].sum(), 1.0
         if is_adjusted and variance:
             imbalance = earlier_means[:, branch] - earlier_means[:, 0]
-            weights = (branches == branch) / size - (branches == 0) / sizes[0] - imbalance @ influence
             difference -= slopes @ imbalance
-            scale = np.sqrt(weights**2 @ noise / variance)
+            shared = shared_noise[:, branch] - shared_noise[:, 0]
+            adjusted = own_noise[pair].sum() + imbalance @ (slope_noise @ imbalance - 2 * shared)
+            scale = np.sqrt(max(adjusted, 0) / variance)
         margins = _newcombe(means[pair], sizes[pair]) if is_share else _welch(spreads[pair], sizes[pair])
         found.append(
             Effect(size, mean, float(difference), *(float(difference + scale * each) for each in margins))

@@ -138,4 +138,4 @@ def days_active(
 
 
 def _outcome(cells: Floats) -> Outcome:
-    return Outcome(cells[0::2], np.nan_to_num(cells[1::2]))
+    return Outcome(cells[0::2], np.where(np.isfinite(before := cells[1::2]), before, 0))

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
 
+import numpy as np
 import polars as pl
 
 from usage_platform.analysis.answer import Answer, NothingToMeasureError, Result
@@ -65,11 +66,10 @@ def answer(scope: Scope) -> Answer:
                 views = scope.select(
                     views.with_columns(users, pl.col("path").cast(pl.String)), "submission_date"
                 )
-            narrow = views.select(
-                _PAGE, *keys, _NUMBER, "is_entry", "microseconds", part=pl.col(_PAGE) % parts
-            )
-            for (part,), rows in narrow.partition_by("part", as_dict=True, include_key=False).items():
-                rows.write_ipc(file := Path(scratch) / f"{part}-{number}.arrow")
+            narrow = views.select(_PAGE, *keys, _NUMBER, "is_entry", "microseconds")
+            places = views[_PAGE].fill_null(0) % parts
+            for part in places.unique().to_list():
+                narrow.filter(places == part).write_ipc(file := Path(scratch) / f"{part}-{number}.arrow")
                 files.setdefault(part, []).append(file)
         if not files:
             cause = f"none of the {seen:,} pageviews meets the condition and the sample"
@@ -115,7 +115,9 @@ def _views(scope: Scope, numbering: Numbering, paths: pl.DataType) -> Iterator[p
             pl.col(_URL).is_not_null().alias(_IS_URL),
             is_entry=True,
         )
-        views = _with_paths(found.collect(), paths, "host" in scope.slicing.columns)
+        # Most hits are pageviews, and decoding all is quicker than picking them out.
+        rows = found.collect(optimizations=pl.QueryOptFlags(predicate_pushdown=False))
+        views = _with_paths(rows, paths, "host" in scope.slicing.columns)
         numbers = pl.Series(_NUMBER, numbering.number(views[USER].to_numpy()), pl.UInt32)
         return views.drop(USER).with_columns(numbers)
 
@@ -147,7 +149,17 @@ def _with_paths(views: pl.DataFrame, paths: pl.DataType, needs_host: bool) -> pl
 
 def _timed(views: pl.DataFrame) -> pl.DataFrame:
     session, moment = pl.col(_SESSION), pl.col("tstamp").dt.epoch("us")
-    return sort_breaking_ties(views, [_SESSION, "tstamp"], ["sequence", "path"]).with_columns(
+    return sort_breaking_ties(views, _order(views), ["sequence", "path"]).with_columns(
         is_entry=pl.col("is_entry") & session.ne_missing(session.shift()),
         microseconds=pl.when(session == session.shift(-1)).then(moment.shift(-1) - moment),
     )
+
+
+def _order(views: pl.DataFrame) -> pl.Series:
+    """One number that orders by session and then by time."""
+    sessions = Numbering(views.height).number(views[_SESSION].to_numpy())
+    moments = views["tstamp"].to_physical().to_numpy()
+    # Any of a session's moments is within 2^38 microseconds, or three days, of the others.
+    origins = np.empty_like(moments)
+    origins[sessions] = moments
+    return pl.Series((sessions << 39) + (moments - origins.take(sessions)))

@@ -1,16 +1,17 @@
-"""Sorts large frames whose order is nearly all decided by a few numbers."""
+"""Sorts large frames whose order is nearly all decided by one number."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
 
-def sort_breaking_ties(rows: pl.DataFrame, keys: Sequence[str], tie_keys: Sequence[str]) -> pl.DataFrame:
+def sort_breaking_ties(rows: pl.DataFrame, key: pl.Series, tie_keys: Sequence[str]) -> pl.DataFrame:
     """As a sort by all the keys, but several times as fast: only ties are compared by `tie_keys`."""
-    rows = rows.rechunk()
-    in_order = rows.select(keys).with_row_index("row").sort(keys)
-    repeats = pl.all_horizontal(pl.col(key).eq_missing(pl.col(key).shift()) for key in keys)
-    places = in_order.select((repeats | repeats.shift(-1)).arg_true()).to_series()
-    tied = in_order["row"].gather(places)
-    order = rows[tied].select(pl.arg_sort_by(*keys, *tie_keys, nulls_last=True)).to_series()
-    return rows[in_order["row"].scatter(places, tied.gather(order))]
+    rows, key = rows.rechunk(), key.rechunk()
+    order = key.arg_sort()
+    ascending = key.gather(order)
+    repeats = ascending.eq_missing(ascending.shift())
+    places = (repeats | repeats.shift(-1)).arg_true()
+    tied = order.gather(places)
+    among = rows[tied].select(pl.arg_sort_by(ascending.gather(places), *tie_keys, nulls_last=True))
+    return rows[order.scatter(places, tied.gather(among.to_series()))]
