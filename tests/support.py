@@ -23,6 +23,8 @@ needs_shared_data = pytest.mark.skipif(not SHARED.exists(), reason="the public d
 
 # The tables that do not depend on how hits were delivered.
 DERIVED = (
+    "event_times",
+    "profile_moves",
     "hits_all",
     "user_history",
     "sessions",

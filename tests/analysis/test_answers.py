@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from tests.analysis.journeys import FIRST, LAST, Journeys, origin
 from tests.analysis.reference import DAY
@@ -12,10 +13,13 @@ from usage_platform.analysis import (
     active_users,
     attribution,
     cohort_revenue,
+    funnel,
     pages,
     query,
     retention,
+    revenue,
 )
+from usage_platform.analysis.history import History
 from usage_platform.analysis.scope import Scope
 
 MODELS = ("first", "last", "last-non-direct", "linear")
@@ -41,6 +45,23 @@ def test_revenue_is_the_references_and_adds_up(world, truth, split, unit, by, wh
     whole = sum(hit.revenue for hit in truth.hits)
     assert answer.frame["revenue"].sum() + sum(left_out) == pytest.approx(whole)
     assert any("of no account" in line for line in answer.left_out) == (truth.level == "account")
+
+
+def test_days_without_the_narrow_tables_give_the_same_answers(world, truth):
+    def answers(history):
+        options = {"config": history, "level": truth.level}
+        return [
+            funnel(["pageview", "pageview", "purchase"], window="36h", **options),
+            revenue(cohorts="week", unit="day", start=FIRST + DAY * 2, **options),
+            attribution("purchase", **options),
+        ]
+
+    older = History(world[1].config)
+    for record in older.state.days.values():
+        del record.rows["event_times"], record.rows["profile_moves"]
+    for ours, theirs in zip(answers(world[1]), answers(older), strict=True):
+        assert_frame_equal(ours, theirs)
+        assert ours.answer.left_out == theirs.answer.left_out
 
 
 @pytest.mark.parametrize("model", MODELS)

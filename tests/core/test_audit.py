@@ -47,7 +47,9 @@ FAULTS = [
     ("sessions", "channel_group", "Carrier pigeon"),
     ("id_links", "first_seen_date", day(99)),
     ("profiles", "profile_id", ""),
+    ("profile_moves", "profile_first_seen_date", day(99)),
     ("passive_daily", "hits", 0),
+    ("event_times", "tstamps", pl.col("tstamps").list.head(0)),
     ("clients_daily", "sessions_started", 99),
     ("clients_daily", "second_seen_date", None),
     ("clients_daily", "active_hours_sum", 5),
@@ -73,6 +75,7 @@ def sound(tmp_path_factory):
     project.run(
         *visit(1),
         *visit(14),
+        hit("ada-phone", 2, ids__email="ada@x"),
         hit("server", 1, is_passive=True, revenue=9, order_id="T1", properties__plan="pro"),
     )
     return {name: table.conform(project.table(name)) for name, table in TABLES.items()}
@@ -115,8 +118,8 @@ def test_a_refused_table_stops_the_whole_run_from_publishing(project, monkeypatc
     folder, put = project.folder / "warehouse", DayCache.put
     before = [contents(folder / name) for name in DAILY_TABLES]
 
-    def put_broken(cache, spec, day, frame):
-        put(cache, spec, day, frame.with_columns(stray=1) if spec.name == table else frame)
+    def put_broken(cache, spec, day, frame, *rest):
+        put(cache, spec, day, frame.with_columns(stray=1) if spec.name == table else frame, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(DayCache, "put", put_broken)

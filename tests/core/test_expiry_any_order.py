@@ -22,7 +22,7 @@ from usage_platform.deliveries.expiry import expire
 from usage_platform.deliveries.verification import verify
 from usage_platform.pipeline.stored_audit import find_damage
 
-LASTING = [name for name in DERIVED if name != "hits_all"]
+LASTING = [name for name in DERIVED if name not in ("hits_all", "event_times")]
 
 
 @examples(1)

@@ -21,7 +21,10 @@ def table(config: Config) -> Table:
             "revenue": optional(pl.Float64, "The revenue of each of the hits."),
             "tstamps": required(pl.List(TIMESTAMP), "Their times, in order."),
         },
-        rules={"has a hit": pl.col("tstamps").list.len() >= 1},
+        rules={
+            "has a hit": pl.col("tstamps").list.len() >= 1,
+            "each run stands once": pl.struct("submission_date", "client_id", "event", "revenue").is_unique(),
+        },
         compute=_compute,
         reads=[PRICED, TIMELINE, VERDICTS],
         per_client=True,
