@@ -130,5 +130,6 @@ def _properties(hits: pl.DataFrame) -> dict[str, Values]:
 def _as_enum(values: Values) -> pl.Series:
     if isinstance(values, pl.Series):
         return values
-    kinds = pl.Enum(values.values.unique(maintain_order=True))
+    # Polars would start a query for each column, which waits for the cores that write another file.
+    kinds = pl.Enum(pl.Series(values.values.to_arrow(compat_level=pl.CompatLevel.newest()).unique()))
     return sparse.as_column(Sparse(values.rows, values.values.cast(kinds), values.height))
