@@ -10,9 +10,12 @@ import polars as pl
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.day_cache import DayCache
 from usage_platform.pipeline.day_pass import DayPass, DayResults
+from usage_platform.store.manifest import weight_of
 
 # A day's hits and the rows that it takes over from the day before. With more, two days would not fit in 3 GB.
 OVERLAP_ROWS = 1_500_000
+# A hit among many properties counts as up to so many: writing it takes a column for each.
+_MOST_WEIGHT = 2
 
 
 def run_days(
@@ -31,9 +34,10 @@ def run_days(
     with ThreadPoolExecutor(max_workers=1) as beside:
         results = day_pass.over_hits(days[0], read(days[0]))
         for previous, day in pairwise(days):
+            weight = min(weight_of(len(results.fields)), _MOST_WEIGHT)
             finishing = beside.submit(finish, results)
             for table in day_pass.large_tables:
-                if cache.rows[table.name, previous] + carried_rows > OVERLAP_ROWS:
+                if cache.rows[table.name, previous] * weight + carried_rows > OVERLAP_ROWS:
                     cache.wait(table)
             results = day_pass.over_hits(day, read(day))
             finished = finishing.result()
