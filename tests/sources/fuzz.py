@@ -44,7 +44,10 @@ def json_lines(content):
 
     def read(many_lines):
         with patch.object(parsing, "MANY_LINES", many_lines):
-            columns = Columns(rows, ids=("id", "ids.*"))
+            try:
+                columns = Columns(rows, ids=("id", "ids.*"))
+            except Refusal as refusal:
+                return str(refusal)
         return columns.faults.to_list(), {n: as_column(v).to_list() for n, v in columns.rest() if v.count()}
 
     assert read(1) == read(sys.maxsize)
