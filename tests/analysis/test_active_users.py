@@ -30,6 +30,12 @@ def test_counts_equal_the_reference(project, reference, usage):
     assert all(frame[name].sum() for name in COUNTS)
 
 
+@pytest.mark.parametrize("start", [FIRST, FIRST + DAY * 30])
+def test_all_users_in_one_group_equal_the_reference(project, reference, start):
+    frame = active_users(config=project.config, level=reference.level, start=start)
+    assert cells(frame) == reference.active_users(start, LAST, USAGES["seen"])
+
+
 def test_a_condition_and_a_sample_read_the_latest_day(project, reference):
     frame = active_users(config=project.config, level=reference.level, where="os = 'Linux'", sample=(0, 49))
     expected = reference.active_users(

@@ -17,6 +17,7 @@ from usage_platform.analysis.options import Names, Sample, Slicing, make_slicing
 from usage_platform.analysis.users import USER, Users, usage_test
 from usage_platform.core.days import DAY
 from usage_platform.tables.bits28 import DAYS
+from usage_platform.tables.clients_last_seen import ARRIVED
 
 # Longer ranges are counted in pieces, so that memory does not grow with them.
 _PIECE_DAYS = 56
@@ -66,7 +67,9 @@ def answer(
     if not (days := history.between(first, last)):
         raise NothingToMeasureError(f"no built day lies from {first} to {last}. {history.coverage}")
     users = users_at(level, history)
-    counts = count_days(users, days, slicing, is_active)
+    is_plain = level == "client" and usage == "seen" and slicing.is_plain
+    counts = _as_recorded(history, days) if is_plain else None
+    counts = count_days(users, days, slicing, is_active) if counts is None else counts
     frame = counts.select(
         "submission_date",
         *slicing.keys,
@@ -93,6 +96,20 @@ def answer(
         first_real_day=history.first_real_day,
         figures={"stickiness": Figure("{:.3f}")},
     )
+
+
+def _as_recorded(history: History, days: list[date]) -> pl.DataFrame | None:
+    """The counts of all clients, as the builds took them. None for expired days, or of store format 1."""
+    records, rows = history.state.days, []
+    for day in days:
+        if day < history.state.expiry.before or not (arrived := records[day].counts_of(ARRIVED)):
+            return None
+        dau, wau, mau = (records[day].counts[name] for name in _COUNTS[:3])
+        new, returning = arrived["new"], arrived["returning"]
+        stayed = mau - dau + returning + arrived["just in time"]
+        dormant = records[day - DAY].counts["mau"] - stayed if day > history.first_day else 0
+        rows.append((day, dau, wau, mau, new, returning, dau - new - returning, dormant))
+    return pl.DataFrame(rows, ["submission_date", *_COUNTS], orient="row")
 
 
 def count_days(users: Users, days: list[date], slicing: Slicing, is_active: pl.Expr) -> pl.DataFrame:

@@ -94,9 +94,10 @@ def run_step(step: Step[Any], context: BuildContext, cache: DayCache, results: D
         cache.put_draft(step, day.date, rows)
     else:
         cache.put(step, day.date, rows, results.fields)
-    cache.remember(step, day.date, rows)
+    # First, while the day before is still in memory.
     if step.counts:
         results.counts.update(step.counts(day, rows))
+    cache.remember(step, day.date, rows)
 
 
 def _phases(catalog: Catalog) -> tuple[list[Step[Any]], list[Step[Any]], list[Step[Any]]]:

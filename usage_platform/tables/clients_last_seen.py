@@ -11,6 +11,8 @@ from usage_platform.tables import bits28
 from usage_platform.tables.clients_daily import DAILY_RULES, daily_columns
 from usage_platform.tables.table import Balance, Columns, Day, Table, optional, required
 
+# What begins the names of the counts of `_count_arrivals`.
+ARRIVED = "active clients: "
 # Pattern column -> its recency column, what sets a day's bit, and the same in words.
 PATTERNS = {
     "days_seen_bits": ("days_since_seen", pl.lit(True), "was seen"),
@@ -102,7 +104,7 @@ def table(config: Config) -> Table:
         looks_back={"clients_last_seen": 1, "clients_daily": bits28.DAYS - 1},
         per_client=True,
         carried=[*daily_columns(config), *patterns(config)],
-        counts=lambda day, rows: count_active(rows),
+        counts=lambda day, rows: count_active(rows) | _count_arrivals(day, rows),
         balances=[
             Balance(
                 "dau_matches_clients_daily",
@@ -133,6 +135,18 @@ def _compute(day: Day) -> pl.DataFrame:
 def count_active(rows: pl.DataFrame) -> dict[str, int]:
     since = rows["days_since_seen"]
     return {"dau": int((since == 0).sum()), "wau": int((since < 7).sum()), "mau": len(since)}
+
+
+def _count_arrivals(day: Day, rows: pl.DataFrame) -> dict[str, int]:
+    """Of the day's clients: the new, those seen in the 27 days before, and those last seen 28 days ago."""
+    today = rows["client_id", "days_seen_bits", "days_since_first_seen"].filter(rows["days_since_seen"] == 0)
+    leaving = day.earlier("clients_last_seen").filter(days_seen_bits=1 << (bits28.DAYS - 1))
+    in_time = today["client_id"].is_in(leaving.select("client_id").collect().to_series().implode())
+    return {
+        f"{ARRIVED}new": int((today["days_since_first_seen"] == 0).sum()),
+        f"{ARRIVED}returning": int((today["days_seen_bits"] > 1).sum()),
+        f"{ARRIVED}just in time": int(in_time.sum()),
+    }
 
 
 def advance(day: date, before: pl.DataFrame, daily: pl.DataFrame, config: Config) -> pl.DataFrame:
