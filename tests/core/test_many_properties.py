@@ -3,17 +3,19 @@
 import random
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
 
 from tests.support import DERIVED, Project, assert_same_tables, hit
 from usage_platform.core import rare
-from usage_platform.core.hit import RARE
+from usage_platform.core.hit import RARE, flatten
 from usage_platform.deliveries.intake import take_in
 from usage_platform.pipeline import shards
 from usage_platform.pipeline.raw import pieces_of, read_day
 from usage_platform.pipeline.touched import find_scope
 from usage_platform.store import files, pieces
+from usage_platform.store.bigquery.reading import conform
 
 SETTINGS = {
     "clients": {"dimensions": ["properties.p1", "properties.never"], "usage": {"p": "properties.p2 = 'a'"}},
@@ -135,3 +137,14 @@ def test_only_the_properties_that_hits_have_split_a_day(project, monkeypatch, pe
         )
     )
     assert len(list(project.folder.glob("warehouse/hits/*/*.parquet"))) == count
+
+
+def test_wide_files_are_joined_for_an_upload_a_few_rows_at_a_time(project, monkeypatch, tmp_path):
+    project.run(*(hit(f"client{n}", 1 + n // 20, properties={f"p{n}": str(n)}) for n in range(40)))
+    parts = [file for day in project.store.tables.files("hits").values() for file in day]
+    stored = project.table("hits")
+    monkeypatch.setattr(files, "_CELLS_AT_ONCE", 10 * stored.width)
+    files.join_files(parts, lambda rows: conform(rows, dict(stored.schema)), tmp_path / "upload")
+    assert_frame_equal(flatten(pl.read_parquet(tmp_path / "upload")), stored)
+    footer = pq.read_metadata(tmp_path / "upload")
+    assert max(footer.row_group(n).num_rows for n in range(footer.num_row_groups)) == 10

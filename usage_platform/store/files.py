@@ -5,7 +5,7 @@ import math
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -136,6 +136,24 @@ def read_file(file: str) -> pl.DataFrame:
     """A file's rows, flat, and with its rare properties as pairs if they are many."""
     slices = (rare.concat([flatten(rows)]) for rows in _slices(file))
     return rare.concat(list(slices))
+
+
+def join_files(files: Sequence[str], shape: Callable[[pl.LazyFrame], pl.LazyFrame], target: Path) -> None:
+    """Writes the files' rows to one. `shape` takes them flat, and gives them as they are written."""
+    rows = shape(flatten(scan_files(files)))
+    step = rows_at_once(len(flatten(rows).collect_schema()))
+    if step >= _ROW_GROUP:
+        rows.sink_parquet(target, compression="zstd", compression_level=1)
+        return
+    import pyarrow.parquet as pq
+
+    # Polars streams many groups of rows at once, however wide they are.
+    schema = rows.clear().collect().to_arrow().schema
+    with pq.ParquetWriter(target, schema, compression="zstd", compression_level=1) as writer:
+        for file in files:
+            for part in _slices(file):
+                for each in part.iter_slices(step):
+                    writer.write_table(shape(flatten(each).lazy()).collect().to_arrow())
 
 
 def _slices(file: str) -> Iterator[pl.DataFrame]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -15,7 +16,7 @@ from usage_platform.store.bigquery.dataset import Dataset
 from usage_platform.store.bigquery.lease import Lease
 from usage_platform.store.bigquery.reading import conform
 from usage_platform.store.bigquery.schema import dtypes_of
-from usage_platform.store.files import scan_files
+from usage_platform.store.files import join_files, scan_files
 from usage_platform.store.tables import Transfer
 
 
@@ -57,7 +58,7 @@ def replace(
 
     # Records match by position in a MERGE, so the upload has the table's own columns.
     columns, upload = dtypes_of(table.schema), scratch / "upload.parquet"
-    conform(scan_files(files), columns).sink_parquet(upload, compression="zstd", compression_level=1)
+    join_files(files, partial(conform, dtypes=columns), upload)
 
     @retrying
     def attempt() -> bigquery.QueryJob:
