@@ -210,7 +210,7 @@ def test_a_split_by_plan_ignores_the_upgrade_that_follows(tmp_path):
     enrolled = pl.DataFrame(
         {
             "client_id": ["buyer", "leaver", "early", "stranger"],
-            "timestamp": "2026-03-02 09:00:00",
+            "timestamp": "2026-03-03 09:00:00",
             "branch": ["new", "control"] * 2,
         }
     )
