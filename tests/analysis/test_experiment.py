@@ -11,6 +11,7 @@ from scipy import stats
 
 from tests.analysis.journeys import FIRST, LAST, ZONE, grouped
 from tests.analysis.reference import DAY
+from tests.core.test_expiry import keeping, let_expire
 from tests.support import Project, hit
 from usage_platform.analysis import experiment, retention
 from usage_platform.analysis.effects import effects
@@ -265,3 +266,21 @@ def test_an_experiment_without_an_answer_says_why(shop, options, message):
     asked = {"metrics": "paid", "exposure": "saw", "branch": "arm", "window": "1d"} | options
     with pytest.raises(UsageError, match=message):
         experiment(config=shop.config, **asked)
+
+
+def test_a_plan_reported_before_enrolment_outlasts_the_hits_of_its_day(tmp_path):
+    settings = {"clients": {"dimensions": ["properties.plan"]}}
+    project = Project(tmp_path, **settings)
+    project.run(
+        hit("before", 1, "08:00", properties__plan="pro"),
+        hit("after", 1, "10:00", properties__plan="pro"),
+        hit("before", 3),
+    )
+    project.configure(**settings, store=keeping(2))
+    let_expire(project)
+    enrolled = pl.DataFrame(
+        {"client_id": ["before", "after"], "timestamp": "2026-03-02 09:00:00", "branch": ["control", "new"]}
+    )
+    with pytest.warns(UserWarning, match="expired"):
+        frame = experiment("days_active", enrolment=enrolled, window="1d", by="plan", config=project.config)
+    assert frame.filter(pl.col("total") > 0)["plan", "branch"].rows() == [("pro", "control"), (None, "new")]

@@ -55,20 +55,28 @@ class Attributes:
         fields = {"tstamp", "sequence", *self.users.hit_fields, *rules.fields_in(values.values())}
         known = {name for name in fields if not is_open_field(name) or self._history.has_field(name)}
         anchors = rows.select(USER, submission_date=day, **{_LAST: moment}).with_row_index(_ROW)
-        found = [pl.DataFrame(schema={_ROW: pl.UInt32, **dict.fromkeys(names, pl.String)})]
-        for batch in self._history.batches(*anchors.select(_DAY.min(), last=_DAY.max()).row(0)):
-            hits = with_fields(self._history.hits(*batch, known, with_repeats=True), fields)
-            reports = self.users.identify(
-                hits.filter(pl.any_horizontal(v.is_not_null() for v in values.values()))
-            )
-            found.append(
-                reports.join(anchors.lazy(), on=[USER, _DAY])
-                .filter(pl.col("tstamp") <= pl.col(_LAST))
-                .sort("tstamp", "sequence", "client_id", *values.values(), nulls_last=True)
+        first, last = anchors.select(_DAY.min(), last=_DAY.max()).row(0)
+
+        def latest(reports: pl.LazyFrame, values: dict[str, pl.Expr], at: str, *ties: str) -> pl.DataFrame:
+            return (
+                self.users.identify(reports, at)
+                .join(anchors.lazy(), on=[USER, _DAY])
+                .filter(pl.col(at) <= pl.col(_LAST))
+                .sort(at, *ties, "client_id", *values.values(), nulls_last=True)
                 .group_by(_ROW)
                 .agg(**{name: value.last(ignore_nulls=True) for name, value in values.items()})
                 .collect()
             )
+
+        found = [pl.DataFrame(schema={_ROW: pl.UInt32, **dict.fromkeys(names, pl.String)})]
+        if first < (kept := self._history.state.expiry.before):
+            # Of a day whose hits have expired, only each client's last report is left.
+            left = self._history.daily(first, kept - DAY, ["end_tstamp", *names], "dimension_reports")
+            found.append(latest(left, {name: pl.col(name) for name in names}, "end_tstamp"))
+        for batch in self._history.batches(first, last):
+            hits = with_fields(self._history.hits(*batch, known, with_repeats=True), fields)
+            reports = hits.filter(pl.any_horizontal(value.is_not_null() for value in values.values()))
+            found.append(latest(reports, values, "tstamp", "sequence"))
         return anchors.select(_ROW).join(pl.concat(found), on=_ROW, how="left", maintain_order="left")
 
     def add_lasting(self, rows: pl.DataFrame) -> pl.DataFrame:
