@@ -34,18 +34,35 @@ class Question:
     figures: str
     # The least speed, as a multiple of the faster peer's.
     target: float = 1
+    # The parts of the query that an internal table could serve instead.
+    internal: str = ""
 
 
 QUESTIONS = [
-    Question("funnel pageview click purchase", "funnel", "step", "users", 2),
-    Question("funnel pageview click purchase --level client", "client_funnel", "step", "users", 2),
-    Question("revenue --cohorts week --unit week", "revenue", "cohort period", "total payers revenue"),
-    Question("attribution purchase", "attribution", "channel_group", "conversions revenue"),
+    Question("funnel pageview click purchase", "funnel", "step", "users", 2, "+links+client_hits"),
+    Question(
+        "funnel pageview click purchase --level client", "client_funnel", "step", "users", 2, "+client_hits"
+    ),
+    Question(
+        "revenue --cohorts week --unit week",
+        "revenue",
+        "cohort period",
+        "total payers revenue",
+        internal="+links",
+    ),
+    Question(
+        "attribution purchase",
+        "attribution",
+        "channel_group",
+        "conversions revenue",
+        internal="+links+client_hits",
+    ),
     Question(
         "experiment --exposure scroll --branch normalized_channel --metric purchase revenue --window 7d",
         "experiment",
         "branch",
         "total purchase revenue",
+        internal="+links",
     ),
     Question("pages", "pages", "path", "views users entrances exits median_seconds"),
     Question("retention --by os", "retention", "os period", "total retained"),
@@ -53,6 +70,7 @@ QUESTIONS = [
 ]
 # Other ways through the code, which have no peer.
 VARIANTS = [
+    "funnel \"page.url.raw LIKE '%/c/1/%'\" click purchase",
     "funnel pageview click purchase --window session",
     "funnel pageview click purchase --by first_channel_group,os",
     "attribution purchase --model linear",
@@ -65,6 +83,8 @@ VARIANTS = [
 
 def product(command: str, project: Path, folder: Path) -> Timing:
     output = "report.html" if command == "report" else "ours.csv"
+    # Overwriting a file waits for the disk.
+    (folder / output).unlink(missing_ok=True)
     return timed(
         *PRODUCT, *shlex.split(command), "--config", project / "usage.yaml", "-o", output, cwd=folder
     )
@@ -72,6 +92,7 @@ def product(command: str, project: Path, folder: Path) -> Timing:
 
 def peer(engine: str, query: str, project: Path, folder: Path, *database: str) -> Timing:
     script = HERE / "queries" / "run.py"
+    (folder / f"{engine}.csv").unlink(missing_ok=True)
     return timed(
         sys.executable, script, engine, query, project / "warehouse", f"{engine}.csv", *database, cwd=folder
     )
@@ -113,6 +134,16 @@ def speed(project: Path, folder: Path, only: str, repeat: int) -> Iterator[tuple
         ratio = min(each.seconds for each in theirs) / ours.seconds
         cells = [f"`{question.command}`", ours, *theirs, f"{ratio:.2f}x", f"{question.target}x"]
         yield f"| {' | '.join(map(str, cells))} |", ratio >= question.target and ours.peak_gb <= MOST_GB
+        if question.internal:
+            query = question.query + question.internal
+            theirs = [typical([peer(each, query, project, folder) for _ in range(repeat)]) for each in PEERS]
+            for engine in PEERS:
+                require_agreement(question, folder, engine)
+            ratio = min(each.seconds for each in theirs) / ours.seconds
+            yield (
+                f"| the same, if the peers read the internal tables | | {' | '.join(map(str, theirs))} | {ratio:.2f}x | |",
+                True,
+            )
         if question.query == "funnel":
             making = peer("clickhouse", "sort", project, folder, "sorted")
             asked = typical(

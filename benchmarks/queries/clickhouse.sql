@@ -9,6 +9,18 @@ SELECT cityHash64(assumeNotNull(client_id)) AS client,
   argMax(cityHash64(assumeNotNull(profile_id)), assumeNotNull(submission_date)) AS person
 FROM file('$store/profiles/*/*.parquet') WHERE client_id != profile_id GROUP BY client
 
+-- name: internal_links
+SELECT cityHash64(assumeNotNull(client_id)) AS client,
+  argMax(cityHash64(assumeNotNull(profile_id)), assumeNotNull(submission_date)) AS person
+FROM file('$store/profile_moves/*/*.parquet') GROUP BY client
+
+-- name: internal_client_hits
+SELECT client, toUInt64(toUnixTimestamp64Micro(assumeNotNull(tstamp))) AS time, event, revenue
+FROM (
+  SELECT cityHash64(assumeNotNull(client_id)) AS client, toLowCardinality(assumeNotNull(event)) AS event, revenue, tstamps
+  FROM file('$store/event_times/*/*.parquet')
+) ARRAY JOIN tstamps AS tstamp
+
 -- name: client_hits
 SELECT cityHash64(assumeNotNull(client_id)) AS client, toUInt64(toUnixTimestamp64Micro(assumeNotNull(tstamp))) AS time,
   assumeNotNull(event) AS event, revenue, normalized_channel, session.number AS session, page.url.raw AS url

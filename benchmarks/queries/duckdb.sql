@@ -5,6 +5,14 @@
 SELECT hash(client_id) AS client, arg_max(hash(profile_id), submission_date) AS person
 FROM '$store/profiles/*/*.parquet' WHERE client_id != profile_id GROUP BY ALL
 
+-- name: internal_links
+SELECT hash(client_id) AS client, arg_max(hash(profile_id), submission_date) AS person
+FROM '$store/profile_moves/*/*.parquet' GROUP BY ALL
+
+-- name: internal_client_hits
+SELECT client, epoch_us(tstamp) AS time, event, revenue
+FROM (SELECT hash(client_id) AS client, event, revenue, unnest(tstamps) AS tstamp FROM '$store/event_times/*/*.parquet')
+
 -- name: client_hits
 SELECT hash(client_id) AS client, epoch_us(tstamp) AS time, event, revenue, normalized_channel,
   session.number AS session, page.url.raw AS url

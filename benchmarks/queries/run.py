@@ -1,6 +1,8 @@
 """Runs one of this folder's queries over a local store, and writes its result as CSV.
 
-python benchmarks/queries/run.py clickhouse|duckdb NAME STORE OUT.csv [CLICKHOUSE_FOLDER]
+python benchmarks/queries/run.py clickhouse|duckdb NAME[+PART...] STORE OUT.csv [CLICKHOUSE_FOLDER]
+
+Each PART, such as `links`, gives way to `internal_PART`, which reads one of the internal tables.
 """
 
 import re
@@ -18,7 +20,8 @@ def query(engine: str, name: str, store: Path) -> str:
     known = {"store": store, "last_day": last_day, "end": end}
     known |= {"week": 7 * DAY_MICROSECONDS, "month": 30 * DAY_MICROSECONDS}
     _, *parts = re.split(r"-- name: (\w+)\n", Path(__file__).with_name(f"{engine}.sql").read_text())
-    for each, text in zip(parts[::2], parts[1::2], strict=True):
+    texts, (name, *replaced) = dict(zip(parts[::2], parts[1::2], strict=True)), name.split("+")
+    for each, text in (texts | {part: texts[f"internal_{part}"] for part in replaced}).items():
         known[each] = Template(text.strip()).substitute(known)
     return str(known[name])
 
