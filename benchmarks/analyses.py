@@ -140,10 +140,8 @@ def speed(project: Path, folder: Path, only: str, repeat: int) -> Iterator[tuple
             for engine in PEERS:
                 require_agreement(question, folder, engine)
             ratio = min(each.seconds for each in theirs) / ours.seconds
-            yield (
-                f"| the same, if the peers read the internal tables | | {' | '.join(map(str, theirs))} | {ratio:.2f}x | |",
-                True,
-            )
+            cells = ["the same, if the peers read the internal tables", "", *theirs, f"{ratio:.2f}x", ""]
+            yield f"| {' | '.join(map(str, cells))} |", True
         if question.query == "funnel":
             making = peer("clickhouse", "sort", project, folder, "sorted")
             asked = typical(

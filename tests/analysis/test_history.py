@@ -7,7 +7,7 @@ import pytest
 from tests.support import Project, at, hit
 from usage_platform.analysis import active_users, retention, write_report
 from usage_platform.analysis.history import read_history
-from usage_platform.core.errors import StoreError, UsageError
+from usage_platform.core.errors import ConfigError, StoreError, UsageError
 
 
 def mark_stale(project, day):
@@ -81,8 +81,15 @@ def test_a_faulty_enrolment_is_told_a_mend_that_works(young, row, message):
         retention(config=young.config, enrolment=file)
 
 
-def test_revenue_loads_no_library_that_it_does_not_need(young):
-    young.configure(extract={"custom_where": "AND country != 'NO'"})
+def test_a_broken_condition_in_the_settings_is_named(young):
+    young.config.file.write_text("extract: {custom_where: AND country ==== }")
+    with pytest.raises(ConfigError, match=r"line 1.*custom_where"):
+        active_users(config=young.config.file)
+
+
+def test_revenue_loads_no_library_that_it_does_not_need(tmp_path):
+    young = Project(tmp_path, extract={"custom_where": "AND country IS NULL"})
+    young.run(hit("a", 1, revenue=1), hit("a", 2))
     code = f"""
 import sys
 from usage_platform.analysis import revenue

@@ -16,8 +16,9 @@ def test_bigquery_gives_the_local_answers(local, remote):
         by_first_event = {"exposure": "NOT is_passive", "branch": "event", "window": "1d"}
         return [
             revenue(unit="day", by="first_source", config=config),
+            revenue(unit="day", config=config),
             attribution("revenue > 0", model="linear", level="account", config=config),
-            funnel(["pageview", "Paid (yearly)"], window="1d", config=config),
+            funnel(["pageview", "Paid (yearly)"], window="1d", by="plan", config=config),
             funnel(["pageview", "pageview"], window="session", level="account", by="os", config=config),
             experiment(["revenue", "days_active"], **by_first_event, config=config),
             pages(by="os", config=config),

@@ -139,7 +139,7 @@ def _of_everyone(scope: Scope) -> tuple[pl.DataFrame, pl.DataFrame] | None:
     clients = clients.join(
         younger.group_by(first_seen).len("younger"), on="first_seen_date", how="left"
     ).fill_null(0)
-    # The day is in the warm-up unless just those clients are the ones in doubt.
+    # A doubtful newcomer puts its day in the warm-up. Only ids can tell whether all are younger clients.
     if clients.select(pl.col("doubtful").is_between(1, "younger").any()).item():
         return None
     total = (pl.col("total") - pl.col("younger")).alias("total")

@@ -9,7 +9,9 @@ from pathlib import Path
 import polars as pl
 
 from usage_platform.analysis.answer import NothingToMeasureError
-from usage_platform.config import Config, load_config
+from usage_platform.config import Config
+from usage_platform.config.consistency import check_custom_where
+from usage_platform.config.loading import read_config
 from usage_platform.core.dates import resolve_day
 from usage_platform.core.days import DAY, days_between, describe_days, start_of
 from usage_platform.core.errors import StoreError, UsageError
@@ -47,6 +49,9 @@ class History:
         # What was costly to find, for the next analysis of these days.
         self.found: dict[str, object] = {}
         self.is_up_to_date = not (plan.stale or days_under_other_settings(self.store.catalog, self.state))
+        # Settings that the days were built with are sound.
+        if not self.is_up_to_date:
+            check_custom_where(config)
 
     def day(self, given: Day | None, default: date) -> date:
         if isinstance(given, str):
@@ -212,7 +217,7 @@ def read_history(config: Settings) -> Iterator[History]:
     if isinstance(config, History):
         yield config
         return
-    history = History(config if isinstance(config, Config) else load_config(config, checks_rules=False))
+    history = History(config if isinstance(config, Config) else read_config(config))
     try:
         yield history
     except NothingToMeasureError as error:

@@ -162,4 +162,5 @@ def _order(views: pl.DataFrame) -> pl.Series:
     # Any of a session's moments is within 2^38 microseconds, or three days, of the others.
     origins = np.empty_like(moments)
     origins[sessions] = moments
-    return pl.Series((sessions << 39) + (moments - origins.take(sessions)))
+    lanes = pl.Series(sessions).cast(pl.Int64 if views.height < 1 << 24 else pl.Int128)
+    return lanes * (1 << 39) + pl.Series(moments - origins.take(sessions))

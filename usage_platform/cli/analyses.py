@@ -88,9 +88,9 @@ def answer_and_present(
     analyse: Callable[["History"], "Answer"], format: Format | None, output: Path | None, config: Path | None
 ) -> None:
     from usage_platform.analysis.history import read_history
-    from usage_platform.config import load_config
+    from usage_platform.config.loading import read_config
 
-    settings = load_config(config, checks_rules=False)
+    settings = read_config(config)
     check_output(output, settings)
     with read_history(settings) as history:
         answer = analyse(history)

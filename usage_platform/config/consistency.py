@@ -15,6 +15,7 @@ from usage_platform.sql.conditions import compile_condition
 
 
 def check(config: Config, document: Document) -> None:
+    _check_rules(config, document)
     _check_columns(config, document)
     _check_sources(config, document)
     _check_store(config, document)
@@ -31,6 +32,14 @@ def check(config: Config, document: Document) -> None:
         raise document.error(("engine", "address"), "only Dask has an address. Add `type: dask`.")
 
 
+def check_custom_where(config: Config) -> None:
+    """Apart from `check`, since it loads the SQL parser, and only a build evaluates the condition."""
+    try:
+        rules.custom_where(config)
+    except UsageError as error:
+        raise config.error(("extract", "custom_where"), str(error)) from None
+
+
 @contextmanager
 def _at(place: Place, document: Document) -> Iterator[None]:
     try:
@@ -44,10 +53,7 @@ def _repeated(values: Iterable[str]) -> Iterator[tuple[int, str]]:
     return ((index, value) for index, value in enumerate(values) if value in values[:index])
 
 
-def check_rules(config: Config, document: Document) -> None:
-    """Checks the rules by which a build judges hits."""
-    with _at(("extract", "custom_where"), document):
-        rules.custom_where(config)
+def _check_rules(config: Config, document: Document) -> None:
     for index, rule in enumerate(config.load.where):
         with _at(("load", "where", index), document):
             rules.where(rule, config.timezone)

@@ -8,7 +8,7 @@ from typing import get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from usage_platform.config.consistency import check, check_rules
+from usage_platform.config.consistency import check, check_custom_where
 from usage_platform.config.document import Document, Place, read_yaml
 from usage_platform.config.models import Config
 from usage_platform.core.names import nearest, unknown
@@ -27,11 +27,15 @@ _NEEDS = {
 }
 
 
-def load_config(path: Path | str | None = None, *, checks_rules: bool = True) -> Config:
-    """Reads the given file, else `$USAGE_PLATFORM_CONFIG`, else `./usage.yaml`. Else defaults apply.
+def load_config(path: Path | str | None = None) -> Config:
+    """Reads the given file, else `$USAGE_PLATFORM_CONFIG`, else `./usage.yaml`. Else defaults apply."""
+    config = read_config(path)
+    check_custom_where(config)
+    return config
 
-    Whoever only reads the tables can do without `checks_rules`, which loads the SQL parser for hits' filters.
-    """
+
+def read_config(path: Path | str | None = None) -> Config:
+    """As `load_config`, but quicker: it leaves out `check_custom_where`."""
     named = path or os.environ.get("USAGE_PLATFORM_CONFIG")
     file = Path(_absolute(str(named or DEFAULT_FILE), Path.cwd()))
     if not named and not os.path.lexists(file):
@@ -39,12 +43,14 @@ def load_config(path: Path | str | None = None, *, checks_rules: bool = True) ->
             raise Document(misnamed).error((), f"rename it to {DEFAULT_FILE}, or name it with --config.")
         return parse_config({}, Path.cwd())
     settings, document = read_yaml(file)
-    return _build({} if settings is None else settings, file.parent, document, checks_rules)
+    return _build({} if settings is None else settings, file.parent, document)
 
 
 def parse_config(settings: Mapping[str, object], directory: Path) -> Config:
     """Checks settings laid out like `usage.yaml`. Their paths are relative to `directory`."""
-    return _build(_as_typed(settings), Path(directory).absolute(), Document())
+    config = _build(_as_typed(settings), Path(directory).absolute(), Document())
+    check_custom_where(config)
+    return config
 
 
 def _as_typed(value: object) -> object:
@@ -56,7 +62,7 @@ def _as_typed(value: object) -> object:
     return value if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _build(settings: object, directory: Path, document: Document, checks_rules: bool = True) -> Config:
+def _build(settings: object, directory: Path, document: Document) -> Config:
     if not isinstance(settings, dict):
         raise document.error((), "settings are `key: value` lines, such as `timezone: UTC`.")
     for key in SET_BY_LOADING:
@@ -69,8 +75,6 @@ def _build(settings: object, directory: Path, document: Document, checks_rules: 
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         raise document.error(_place(first), _explain(first)) from None
     config = _placed(config, directory).read_from(document, directory)
-    if checks_rules:
-        check_rules(config, document)
     check(config, document)
     return config
 
