@@ -43,7 +43,7 @@ def test_a_damaged_file_of_the_right_size_is_an_error_and_no_traceback(young):
     file = Path(young.store.tables.files("clients_daily")[at(2).date()][0])
     file.write_bytes(bytes(file.stat().st_size))
     with pytest.raises(StoreError, match="cannot read a table"):
-        active_users(config=young.config)
+        active_users(by="os", config=young.config)
 
 
 def test_an_empty_project_says_to_run(tmp_path):

@@ -105,7 +105,7 @@ def test_a_wrong_shape_is_refused_whatever_the_environment_says(sound, table, mo
         frame.with_columns(frame[column].clear(frame.height)),
     ]
     if table not in ("rejected", "raw_hits", "trash"):
-        broken.append(pl.concat([frame, frame.tail(1)]))
+        broken.append(pl.concat([frame, frame]))
     for each in broken:
         with pytest.raises(AuditError):
             audit(TABLES[table], each)

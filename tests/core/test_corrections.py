@@ -71,7 +71,7 @@ def test_of_a_large_day_only_the_files_with_the_clients_rows_are_written(project
     before = files_of(project)
     project.run(hit("crowd1", 2, "01:10"))
     changed = [place[:2] for place in rewritten(project, before)]
-    tables = ["clients_daily", "clients_last_seen", "hits", "sessions", "user_history"]
+    tables = ["clients_daily", "clients_last_seen", "event_times", "hits", "sessions", "user_history"]
     assert changed == sorted([*((name, str(day(2))) for name in tables), ("clients_last_seen", str(day(3)))])
     assert len([place for place in before if place[:2] == ("clients_last_seen", str(day(3)))]) == 10
 

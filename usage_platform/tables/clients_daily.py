@@ -7,7 +7,6 @@ from usage_platform.tables.day_summary import summarize, summary_columns, summar
 from usage_platform.tables.dimension_reports import HELD
 from usage_platform.tables.metrics import Metrics
 from usage_platform.tables.order_reports import PRICED
-from usage_platform.tables.ordering import paid_first
 from usage_platform.tables.table import Columns, Day, Table, optional, required
 from usage_platform.tables.user_history import CLIENT_COLUMNS, SEEN_COLUMNS, SEEN_RULES
 from usage_platform.tables.visits import WALK, quotient, sum_or_null
@@ -61,12 +60,17 @@ def table(config: Config) -> Table:
         },
         key=("client_id",),
         group="usage",
-        compute=lambda day: paid_first(_compute(day)),
+        compute=lambda day: _paid_first(_compute(day)),
         reads=[PRICED, WALK, HELD, "user_history"],
         settings=["clients"],
         fields=summary_fields(config) | metrics.fields,
         per_client=True,
     )
+
+
+def _paid_first(rows: pl.DataFrame) -> pl.DataFrame:
+    """Puts the rows with `revenue` together, so that a reader of those can skip the rest of their file."""
+    return pl.concat([rows.drop_nulls("revenue"), rows.filter(pl.col("revenue").is_null())])
 
 
 def _compute(day: Day) -> pl.DataFrame:

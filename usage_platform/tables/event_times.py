@@ -6,7 +6,7 @@ from usage_platform.config import Config
 from usage_platform.core.hit import TIMESTAMP
 from usage_platform.tables.hit_filter import VERDICTS
 from usage_platform.tables.order_reports import PRICED
-from usage_platform.tables.ordering import TIMELINE, paid_first
+from usage_platform.tables.ordering import TIMELINE
 from usage_platform.tables.table import Day, Table, optional, required
 
 
@@ -21,10 +21,8 @@ def table(config: Config) -> Table:
             "revenue": optional(pl.Float64, "The revenue of each of the hits."),
             "tstamps": required(pl.List(TIMESTAMP), "Their times, in order."),
         },
-        rules={
-            "has a hit": pl.col("tstamps").list.len() >= 1,
-            "each run stands once": pl.struct("submission_date", "client_id", "event", "revenue").is_unique(),
-        },
+        rules={"has a hit": pl.col("tstamps").list.len() >= 1},
+        key=("client_id", "event", "revenue"),
         compute=_compute,
         reads=[PRICED, TIMELINE, VERDICTS],
         per_client=True,
@@ -39,6 +37,12 @@ def _compute(day: Day) -> pl.DataFrame:
     hits, timeline = day.get(PRICED), day.get(TIMELINE)
     event = pl.col("event").cast(pl.Categorical)
     narrow = hits.select(event, "revenue", "is_repeat", tstamps="tstamp", client=timeline.clients)
-    counted = narrow[day.get(VERDICTS).counted].filter(~pl.col("is_repeat"))
-    runs = paid_first(counted.group_by("client", "event", "revenue", maintain_order=True).agg("tstamps"))
+    counted = narrow[day.get(VERDICTS).counted].lazy().filter(~pl.col("is_repeat"))
+    paid = counted.drop_nulls("revenue").group_by("client", "event", "revenue", maintain_order=True)
+    # One integer is grouped in half the time.
+    both = (pl.col("client").cast(pl.Int64) * (1 << 32) + pl.col("event").to_physical()).alias("both")
+    others = counted.filter(pl.col("revenue").is_null()).group_by(both, maintain_order=True)
+    # A reader of the paid runs, which come first, skips the other files.
+    parts = [paid.agg("tstamps"), others.agg(pl.first("client", "event"), "tstamps")]
+    runs = pl.concat(parts, how="diagonal").collect(engine="in-memory")
     return runs.with_columns(timeline.client_ids.gather(runs["client"]), submission_date=pl.lit(day.date))

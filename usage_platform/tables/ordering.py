@@ -47,11 +47,6 @@ def detached(frame: Frame) -> Frame:
     return frame.with_columns(_COPIED_TEXT)
 
 
-def paid_first(rows: pl.DataFrame) -> pl.DataFrame:
-    """Puts the rows with `revenue` together, so that a reader of those can skip the rest of their file."""
-    return pl.concat([rows.drop_nulls("revenue"), rows.filter(pl.col("revenue").is_null())])
-
-
 def timeline(raw: pl.DataFrame) -> Timeline:
     client_ids, clients = number_values(raw["client_id"])
     microseconds = pl.col("tstamp").to_physical()
