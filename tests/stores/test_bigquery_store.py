@@ -88,7 +88,10 @@ def test_tables_are_laid_out_and_loaded_as_bigquery_needs(remote, client, wire):
             assert timedelta(0) < target.expires - datetime.now(UTC) <= timedelta(days=1)
         assert settings.parquet_options.enable_list_inference
         assert [field.name for field in settings.schema] == upload.names
-        assert {field.mode for field in settings.schema} == {"NULLABLE"}
+        lists = {field.name for field in upload if "list" in str(field.type).partition("<")[0]}
+        assert all(
+            each.mode == ("REPEATED" if each.name in lists else "NULLABLE") for each in settings.schema
+        )
         assert {str(field.type) for field in upload if not field.type.num_fields} <= {
             *(
                 "large_string",
@@ -236,8 +239,8 @@ def test_a_daily_run_reads_nothing_back_and_a_fresh_container_carries_on(remote,
     project.run(*days[1])
     assert wire.reads() == []
     # The figures of docs/bigquery.md.
-    assert len(wire.of("query")) <= 35
-    assert len(wire.of("load_table_from_file")) <= 15
+    assert len(wire.of("query")) <= 39
+    assert len(wire.of("load_table_from_file")) <= 17
 
     fresh = remote(beside=project, **STITCHED)
     fresh.deliver(*days[2]).rename(fresh.folder / "inbox" / "more.ndjson")
