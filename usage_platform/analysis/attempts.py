@@ -72,12 +72,9 @@ class BestAttempts:
         for step, best in enumerate(self.moments):
             rows = np.flatnonzero(runs.steps & (1 << step) > 0)
             rows = rows.compress(self.depths.take(runs.lanes.take(rows)) == step)
+            users, moments = runs.lanes.take(rows), runs.firsts(rows)
             if step:
-                users, moments, _ = runs.hits(rows)
-                rows = np.flatnonzero(moments >= self.moments[step - 1].take(users))
-                users, moments = users.take(rows), moments.take(rows)
-            else:
-                users, moments = runs.lanes.take(rows), runs.firsts(rows)
+                users, moments = self._since(step - 1, runs, rows, users, moments)
             best[users] = NEVER
             np.minimum.at(best, users, moments)
             if step:
@@ -88,6 +85,18 @@ class BestAttempts:
                 users = users[is_settled]
             self.depths[users] = step + 1
         return np.unique(np.concatenate(unsettled))
+
+    def _since(
+        self, step: int, runs: StepRuns, rows: Integers, users: Integers, firsts: Integers
+    ) -> tuple[Integers, Integers]:
+        """Hits of these runs from their users' `step` on, among which is the earliest of each run."""
+        is_early = firsts < self.moments[step].take(users)
+        early = runs.hits(rows.compress(is_early))
+        later, rows = (
+            early.where(early.moments >= self.moments[step].take(early.lanes)),
+            np.flatnonzero(~is_early),
+        )
+        return np.append(users.take(rows), later.lanes), np.append(firsts.take(rows), later.moments)
 
     def offer(self, users: Integers, moments: Moments) -> None:
         """Takes attempts that got equally far. A user may have several among them."""

@@ -143,11 +143,13 @@ class Search:
 
         A row is a run of `tstamps`, or a hit with its `tstamp`.
         """
-        users, steps = self.numbering.number(frame[USER].to_numpy()), frame[_STEPS].to_numpy()
+        hashes, steps = frame[USER].to_numpy(), frame[_STEPS].to_numpy()
         if "tstamps" in frame:
+            users = self.numbering.number_runs(hashes)
             times, bounds = frame["tstamps"].explode(), np.zeros(frame.height + 1, np.uint32)
             frame["tstamps"].list.len().to_numpy().cumsum(out=bounds[1:])
         else:
+            users = self.numbering.number(hashes)
             times, bounds = frame["tstamp"], np.arange(frame.height + 1, dtype=np.uint32)
         runs = StepRuns(users, steps, bounds, times.to_physical().to_numpy())
         met, waiting_bit = int(np.bitwise_or.reduce(steps)), 1 << len(self._steps)

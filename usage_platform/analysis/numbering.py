@@ -45,6 +45,12 @@ class Numbering:
             found[:] = found.take(deputies)
         return numbers
 
+    def number_runs(self, hashes: Hashes) -> Integers:
+        """The same, and quicker where a hash's repeats are its neighbours."""
+        is_new = np.ones(len(hashes), bool)
+        np.not_equal(hashes[1:], hashes[:-1], out=is_new[1:])
+        return self._look_up(hashes.compress(is_new)).take(is_new.cumsum(dtype=np.int32) - 1)
+
     def alias(self, hashes: Hashes, others: Hashes) -> None:
         """Gives each of the hashes the number of its counterpart in `others`. Call it first, and once."""
         own, theirs = self._look_up(hashes), self._look_up(others)
