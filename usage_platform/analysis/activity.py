@@ -17,7 +17,6 @@ from usage_platform.analysis.options import Names, Sample, Slicing, make_slicing
 from usage_platform.analysis.users import USER, Users, usage_test
 from usage_platform.core.days import DAY
 from usage_platform.tables.bits28 import DAYS
-from usage_platform.tables.clients_last_seen import ARRIVED
 
 # Longer ranges are counted in pieces, so that memory does not grow with them.
 _PIECE_DAYS = 56
@@ -102,7 +101,7 @@ def _as_recorded(history: History, days: list[date]) -> pl.DataFrame | None:
     """The counts of all clients, as the builds took them. None for expired days, or of store format 1."""
     records, rows = history.state.days, []
     for day in days:
-        if day < history.state.expiry.before or not (arrived := records[day].counts_of(ARRIVED)):
+        if not (arrived := history.arrivals(day)):
             return None
         dau, wau, mau = (records[day].counts[name] for name in _COUNTS[:3])
         new, returning = arrived["new"], arrived["returning"]

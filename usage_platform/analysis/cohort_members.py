@@ -17,7 +17,7 @@ from usage_platform.analysis.steps import parse_step, require_met
 from usage_platform.analysis.users import USER, Users, usage_test
 from usage_platform.core.days import DAY
 from usage_platform.core.errors import UsageError
-from usage_platform.tables.cohorts import MAX_CREATION_LAG_DAYS, WARM_UP_DAYS, newcomers
+from usage_platform.tables.cohorts import MAX_CREATION_LAG_DAYS, WARM_UP_DAYS, may_be_old, newcomers
 
 Anchor = Literal["creation", "first-seen", "baseline"]
 
@@ -203,12 +203,6 @@ class Cohorts:
             last.alias(USAGE_TO),
             *self.slicing.keyed,
         )
-
-
-def may_be_old(first_day: date) -> pl.Expr:
-    """Whether a client's first row lies in the warm-up, and has no creation date that proves it new."""
-    is_proven_new = _CREATED.is_between(pl.lit(first_day), _FIRST_SEEN).fill_null(False)
-    return ~is_proven_new & (first_day + DAY * WARM_UP_DAYS > _FIRST_SEEN)
 
 
 def _anchor(options: CohortOptions) -> str:

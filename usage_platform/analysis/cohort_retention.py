@@ -187,10 +187,11 @@ def returns(members: pl.DataFrame, windows: pl.DataFrame, cohorts: Cohorts, peri
     if columns := cohorts.is_back.meta.root_names():
         seen = Attributes(cohorts.users, columns).active_days(first, last).filter(cohorts.is_back).lazy()
     elif cohorts.anchor in ("creation", "first-seen") and cohorts.level == "client":
-        # Most rows are first days, and one that is also the anchor is no return.
-        day, created = pl.col("submission_date"), pl.col("profile_creation_date")
+        # Most rows come too soon after their anchor to be a return.
+        gap = windows.select((pl.col("first") - pl.col("anchor_date")).min()).item()
+        day, created = pl.col("submission_date") - gap, pl.col("profile_creation_date")
         seen = cohorts.users.daily(first, last, ["first_seen_date", "profile_creation_date"])
-        seen = seen.filter((pl.col("first_seen_date") < day) | (created < day))
+        seen = seen.filter((pl.col("first_seen_date") <= day) | (created <= day))
     else:
         seen = cohorts.users.daily(first, last)
     visits = seen.join(members.lazy().select(USER, "anchor_date").with_row_index(MEMBER), on=USER)

@@ -6,7 +6,7 @@ from typing import Unpack
 import polars as pl
 
 from usage_platform.analysis.answer import DECIMALS, Answer, Result, money
-from usage_platform.analysis.cohort_members import CohortOptions, Cohorts, may_be_old
+from usage_platform.analysis.cohort_members import CohortOptions, Cohorts
 from usage_platform.analysis.cohort_retention import WARM_UP_NOTE, nothing_to_measure, observed_windows
 from usage_platform.analysis.history import Settings
 from usage_platform.analysis.levels import younger_clients
@@ -120,21 +120,24 @@ def _of_everyone(scope: Scope) -> tuple[pl.DataFrame, pl.DataFrame] | None:
     None where it takes everyone's.
     """
     history, first_seen = scope.history, pl.col("first_seen_date")
-    if not (
-        scope.slicing.is_plain
-        and scope.level != "account"
-        and history.has_table("profile_moves", history.days)
-    ):
+    arrivals = {day: history.arrivals(day) for day in history.days}
+    is_recorded = all(
+        arrivals[day] and history.state.days[day].first_real_day == history.first_real_day for day in arrivals
+    )
+    if not (is_recorded and scope.slicing.is_plain and scope.level != "account"):
         return None
-    new = history.daily(scope.first, scope.last, ["first_seen_date", "profile_creation_date"])
-    new = new.filter(first_seen == _DAY).with_columns(doubtful=may_be_old(history.first_real_day))
-    counts = new.group_by(first_seen).agg(pl.sum("doubtful"), total=pl.len())
+    clients = pl.DataFrame(
+        [
+            (day, arrivals[day]["new"], arrivals[day]["may be old"])
+            for day in history.between(scope.first, scope.last)
+        ],
+        ["first_seen_date", "total", "doubtful"],
+        orient="row",
+    )
     paid = history.daily(date.min, date.max, ["revenue", "first_seen_date"]).drop_nulls("revenue")
     paid = paid.select(as_user("client_id").alias(CLIENT), _DAY, _REVENUE, first_seen)
     linked = younger_clients(history)
-    active, clients, younger = pl.collect_all(
-        [paid, counts, linked if scope.level == "profile" else linked.clear()]
-    )
+    active, younger = pl.collect_all([paid, linked if scope.level == "profile" else linked.clear()])
 
     clients = clients.join(
         younger.group_by(first_seen).len("younger"), on="first_seen_date", how="left"

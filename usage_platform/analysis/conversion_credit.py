@@ -102,7 +102,7 @@ def _conversions(scope: Scope, step: Step) -> Iterator[pl.DataFrame]:
     run: list[pl.DataFrame] = []
     since = scope.first
     for first, last in scope.history.batches(scope.first, scope.last, rows=4 * BATCH_ROWS):
-        hits = users.label(scope.history.hits(first, last, fields).filter(step.test))
+        hits = users.label(scope.history.hits(first, last, fields, step.test))
         amount = pl.col("revenue").fill_null(0).alias(_REVENUE)
         run.append(hits.select(USER, "submission_date", "tstamp", amount).collect())
         if last == scope.last or last - since >= _RUN or sum(map(len, run)) >= 2 * BATCH_ROWS:

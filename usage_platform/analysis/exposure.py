@@ -9,7 +9,6 @@ import polars as pl
 
 from usage_platform.analysis.answer import NothingToMeasureError
 from usage_platform.analysis.attempts import NEVER
-from usage_platform.analysis.history import BATCH_ROWS
 from usage_platform.analysis.numbering import Numbering
 from usage_platform.analysis.overlap import ahead
 from usage_platform.analysis.scope import Scope
@@ -33,10 +32,10 @@ def expose(scope: Scope, text: str, field: str) -> Enrolment:
     exposures, unnamed = _Exposures(users.numbering()), 0
 
     def read(first: date, last: date) -> pl.DataFrame:
-        hits = users.keyed(history.hits(first, last, fields).filter(step.test))
+        hits = users.keyed(history.hits(first, last, fields, step.test))
         return hits.select(USER, "tstamp", branch=branch.cast(exposures.names)).collect()
 
-    for found in ahead(starmap(read, history.batches(date.min, scope.last, rows=2 * BATCH_ROWS))):
+    for found in ahead(starmap(read, history.batches(date.min, scope.last))):
         named = found.filter(~_BRANCH.is_in(_NO_BRANCH))
         unnamed += found.height - named.height
         exposures.add(named)

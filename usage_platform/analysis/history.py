@@ -22,6 +22,7 @@ from usage_platform.pipeline.notices import Reach, find_notices, lacking_hits
 from usage_platform.pipeline.plan import make_plan
 from usage_platform.pipeline.records import days_under_other_settings, dimension_marks
 from usage_platform.store import open_store
+from usage_platform.tables.clients_last_seen import ARRIVED
 
 # A date, or text such as `2026-01-31` or `today -4 weeks`.
 Day = date | str
@@ -125,16 +126,24 @@ class History:
         return self.store.tables.scan_columns("sessions", self.between(first, last), dtypes)
 
     def hits(
-        self, first: date, last: date, fields: Collection[str] = (), *, with_repeats: bool = False
+        self,
+        first: date,
+        last: date,
+        fields: Collection[str] = (),
+        keep: pl.Expr | None = None,
+        *,
+        with_repeats: bool = False,
     ) -> pl.LazyFrame:
         """The sessionized and passive hits of these days, by default without the repeats of an order.
 
-        They are flat, with `submission_date`, `client_id` and these fields. Expired days give a warning.
+        They are flat, with `submission_date`, `client_id` and these fields, which `keep` filters by.
+        Expired days give a warning.
         """
         self.require_fields(fields)
         wanted = sorted({"submission_date", "client_id", *fields})
-        if not with_repeats and (runs := self.event_times(first, last, fields)) is not None:
-            return runs.explode("tstamps").rename({"tstamps": "tstamp"}).select(wanted)
+        if not with_repeats and (runs := self.event_times(first, last, fields, keep)) is not None:
+            hits = runs.explode("tstamps").rename({"tstamps": "tstamp"}).select(wanted)
+            return hits if keep is None else hits.filter(keep)
         declared, days = self.store.catalog["hits"].dtypes, self._unexpired(first, last)
         is_counted = pl.col("system.is_counted")
         # Days of store format 1 have no passive hits, and neither of the two flags.
@@ -144,14 +153,27 @@ class History:
         dtypes = {name: declared.get(name, pl.String()) for name in sorted(read)}
         hits = self.store.tables.scan_columns("hits_all", days, dtypes)
         hits = hits.filter(is_counted).with_columns(pl.col("is_repeat").fill_null(False))
-        return (hits if with_repeats else hits.filter(~pl.col("is_repeat"))).select(wanted)
+        hits = (hits if with_repeats else hits.filter(~pl.col("is_repeat"))).select(wanted)
+        return hits if keep is None else hits.filter(keep)
 
-    def event_times(self, first: date, last: date, fields: Collection[str]) -> pl.LazyFrame | None:
-        """The same hits in runs, each with a list of `tstamps`. None if those lack a day or a field."""
+    def event_times(
+        self, first: date, last: date, fields: Collection[str], keep: pl.Expr | None = None
+    ) -> pl.LazyFrame | None:
+        """The same hits in runs, each with a list of `tstamps`. None if those lack a day or a field.
+
+        `keep` applies only if it reads no time.
+        """
         dtypes, days = self.store.catalog["event_times"].dtypes, self._unexpired(first, last)
         if not (self.has_table("event_times", days) and {"tstamp", *dtypes}.issuperset(fields)):
             return None
+        if keep is not None and "tstamp" not in keep.meta.root_names():
+            return self.store.tables.scan_rare("event_times", days, dtypes, keep)
         return self.store.tables.scan_columns("event_times", days, dtypes)
+
+    def arrivals(self, day: date) -> dict[str, int]:
+        """How a day's clients came, as its build counted them. Empty for an expired day, or of format 1."""
+        record = self.state.days[day]
+        return {} if day < self.state.expiry.before else record.counts_of(ARRIVED)
 
     def has_table(self, table: str, days: Collection[date]) -> bool:
         """Whether all these days were built with a table, which those of store format 1 may lack."""

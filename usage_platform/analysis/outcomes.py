@@ -93,7 +93,7 @@ def from_hits(
     windows = members.lazy().select(USER, "enrolled_at", "closes_at").with_row_index(_CELL)
     parts = []
     for batch in history.batches(first, last, rows=8 * BATCH_ROWS):
-        hits = history.hits(*batch, fields, with_repeats=bool(listed)).filter(is_wanted)
+        hits = history.hits(*batch, fields, is_wanted, with_repeats=bool(listed))
         found = (
             users.identify(hits.with_columns(**arguments))
             .join(windows, on=USER, build_side="prefer_left")

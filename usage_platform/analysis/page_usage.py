@@ -22,12 +22,11 @@ from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.sorting import sort_breaking_ties
 from usage_platform.analysis.users import USER
 from usage_platform.core.days import DAY
+from usage_platform.sources.values.distinct import distinct_values
 from usage_platform.tables.page_views import HOST, PATH, SCREEN_NAMES
 
 _URL = "page.url.raw"
-# A pageview's URL, or else its screen's name.
-_ADDRESS, _IS_URL = "#address", "#is_url"
-_SESSION, _PAGE, _NUMBER = "#session", "#page", "#number"
+_SESSION, _PAGE, _NUMBER, _SCREEN = "#session", "#page", "#number", "#screen"
 _DAY, _IS_EXIT = pl.col("submission_date"), pl.col("microseconds").is_null()
 # Users and medians need all of a page's views at once. So the views go to disk, in parts of so many hits.
 _PART_ROWS = 4 * BATCH_ROWS
@@ -58,9 +57,10 @@ def answer(scope: Scope) -> Answer:
     with TemporaryDirectory(prefix="usage-platform-") as scratch:
         files: dict[int, list[Path]] = {}
         seen = 0
-        for number, views in enumerate(ahead(_views(scope, numbering, paths.dtype))):
+        for number, views in enumerate(ahead(_views(scope, paths.dtype))):
             seen += views.height
-            views = views.with_columns(pl.col("path").to_physical().alias(_PAGE))
+            numbers = pl.Series(_NUMBER, numbering.number_runs(views[USER].to_numpy()), pl.UInt32)
+            views = views.with_columns(numbers, pl.col("path").to_physical().alias(_PAGE))
             if not scope.slicing.is_plain:
                 users = pl.Series(USER, numbering.owners.take(views[_NUMBER]))
                 views = scope.select(
@@ -99,8 +99,8 @@ def _count(files: list[Path], keys: list[str]) -> pl.DataFrame:
     return counts.with_columns(pl.col("views", "users", "entrances", "exits").cast(pl.Int64))
 
 
-def _views(scope: Scope, numbering: Numbering, paths: pl.DataType) -> Iterator[pl.DataFrame]:
-    """The range's pageviews, with their users' `_NUMBER`, `is_entry` and the `microseconds` to the next."""
+def _views(scope: Scope, paths: pl.DataType) -> Iterator[pl.DataFrame]:
+    """The range's pageviews, by session, with `is_entry` and the `microseconds` to the next."""
     history = scope.history
     screens = list(filter(history.has_field, SCREEN_NAMES))
     fields = ["tstamp", "sequence", "event", "session.number", _URL, *screens, *scope.users.hit_fields]
@@ -111,15 +111,13 @@ def _views(scope: Scope, numbering: Numbering, paths: pl.DataType) -> Iterator[p
         found = scope.users.keyed(hits).select(
             (pl.col("client_id").hash() ^ pl.col("session.number").hash()).alias(_SESSION),
             *(USER, "submission_date", "tstamp", "sequence"),
-            pl.coalesce(_URL, *screens).alias(_ADDRESS),
-            pl.col(_URL).is_not_null().alias(_IS_URL),
+            _URL,
+            pl.coalesce(*screens, pl.lit(None, pl.String)).alias(_SCREEN),
             is_entry=True,
         )
         # Most hits are pageviews, and decoding all is quicker than picking them out.
         rows = found.collect(optimizations=pl.QueryOptFlags(predicate_pushdown=False))
-        views = _with_paths(rows, paths, "host" in scope.slicing.columns)
-        numbers = pl.Series(_NUMBER, numbering.number(views[USER].to_numpy()), pl.UInt32)
-        return views.drop(USER).with_columns(numbers)
+        return _with_paths(rows, paths, "host" in scope.slicing.columns)
 
     # A session may begin on the day before, and end on the day after.
     start = scope.first if scope.first == history.state.expiry.before else scope.first - DAY
@@ -135,16 +133,13 @@ def _views(scope: Scope, numbering: Numbering, paths: pl.DataType) -> Iterator[p
 
 
 def _with_paths(views: pl.DataFrame, paths: pl.DataType, needs_host: bool) -> pl.DataFrame:
-    """Puts `path` and perhaps `host` in the place of `_ADDRESS`. Parses each address once."""
-    address, is_url = pl.col(_ADDRESS), pl.col(_IS_URL)
-    keyed = views.select(_ADDRESS, _IS_URL, key=address.hash() + is_url)
-    path = pl.when(is_url).then(address.str.extract(PATH).replace("", "/")).otherwise(address)
-    host = pl.when(is_url).then(address.str.extract(HOST).str.to_lowercase())
-    parts = [path.cast(paths).alias("path"), *([host.alias("host")] if needs_host else [])]
-    found = keyed.select("key").join(
-        keyed.unique("key").select("key", *parts), on="key", how="left", maintain_order="left"
-    )
-    return views.drop(_ADDRESS, _IS_URL).with_columns(found.drop("key"))
+    """Puts `path` and perhaps `host` in the place of the URL and the screen. Parses each URL once."""
+    urls, places = distinct_values(views[_URL])
+    path = pl.lit(urls.str.extract(PATH).replace("", "/").cast(paths).gather(places))
+    if views[_SCREEN].count():
+        path = path.fill_null(pl.when(pl.col(_URL).is_null()).then(_SCREEN).cast(paths))
+    hosts = {"host": urls.str.extract(HOST).str.to_lowercase().gather(places)} if needs_host else {}
+    return views.with_columns(path=path, **hosts).drop(_URL, _SCREEN)
 
 
 def _timed(views: pl.DataFrame) -> pl.DataFrame:

@@ -69,8 +69,7 @@ class Users:
     ) -> pl.LazyFrame:
         """`History.hits` by user. `keep` filters them before their users are looked up."""
         wanted = {*fields, *self.hit_fields, *(() if keep is None else keep.meta.root_names())}
-        hits = self.history.hits(first, last, wanted)
-        return self.identify(hits if keep is None else hits.filter(keep))
+        return self.identify(self.history.hits(first, last, wanted, keep))
 
     def numbering(self) -> "Numbering":
         """Gives one number to all the `keyed` rows of a user, which spares a join of every row."""

@@ -15,7 +15,7 @@ from usage_platform.core.hit import flatten, nest
 from usage_platform.core.paths import AnyPath
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import scan_files
-from usage_platform.store.patches import ClientRows, Patch
+from usage_platform.store.patches import FILE, ClientRows, Patch
 from usage_platform.store.state import State
 from usage_platform.tables.catalog import Catalog
 
@@ -166,3 +166,13 @@ class TableStore(ABC):
         files = [file for day in self.files(table, days).values() for file in day]
         empty = pl.LazyFrame(schema=dict(dtypes))
         return flatten(scan_files(files, nest(empty).collect_schema())) if files else empty
+
+    def scan_rare(
+        self, table: str, days: Iterable[date], dtypes: Mapping[str, pl.DataType], keep: pl.Expr
+    ) -> pl.LazyFrame:
+        """The rows that meet `keep`. Their files are found first, or polars would decode the lists of all."""
+        files = [file for day in self.files(table, days).values() for file in day]
+        if files:
+            holders = scan_files(files, dtypes, file_column=FILE).filter(keep).select(pl.col(FILE).unique())
+            files = list(filter(set(holders.collect()[FILE]).__contains__, files))
+        return scan_files(files, dtypes).filter(keep) if files else pl.LazyFrame(schema=dict(dtypes))

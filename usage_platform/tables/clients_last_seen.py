@@ -9,6 +9,7 @@ from usage_platform.config import Config
 from usage_platform.core.days import DAY
 from usage_platform.tables import bits28
 from usage_platform.tables.clients_daily import DAILY_RULES, daily_columns
+from usage_platform.tables.cohorts import may_be_old
 from usage_platform.tables.table import Balance, Columns, Day, Table, optional, required
 
 # What begins the names of the counts of `_count_arrivals`.
@@ -138,12 +139,15 @@ def count_active(rows: pl.DataFrame) -> dict[str, int]:
 
 
 def _count_arrivals(day: Day, rows: pl.DataFrame) -> dict[str, int]:
-    """Of the day's clients: the new, those seen in the 27 days before, and those last seen 28 days ago."""
-    today = rows["client_id", "days_seen_bits", "days_since_first_seen"].filter(rows["days_since_seen"] == 0)
+    """Of the day's clients: the new, the doubtful among them, and those back within 27 days or after 28."""
+    columns = ("client_id", "days_seen_bits", "first_seen_date", "profile_creation_date")
+    today = rows.select(columns).filter(rows["days_since_seen"] == 0)
+    new = today.filter(first_seen_date=day.date)
     leaving = day.earlier("clients_last_seen").filter(days_seen_bits=1 << (bits28.DAYS - 1))
     in_time = today["client_id"].is_in(leaving.select("client_id").collect().to_series().implode())
     return {
-        f"{ARRIVED}new": int((today["days_since_first_seen"] == 0).sum()),
+        f"{ARRIVED}new": new.height,
+        f"{ARRIVED}may be old": new.filter(may_be_old(day.first_real_day)).height,
         f"{ARRIVED}returning": int((today["days_seen_bits"] > 1).sum()),
         f"{ARRIVED}just in time": int(in_time.sum()),
     }

@@ -20,6 +20,13 @@ def wilson_interval(successes: pl.Expr, trials: pl.Expr) -> tuple[pl.Expr, pl.Ex
     return (centre - half).clip(0, rate), (centre + half).clip(rate, 1)
 
 
+def may_be_old(first_real_day: date) -> pl.Expr:
+    """Whether a client's first row lies in the warm-up, and has no creation date that proves it new."""
+    first_seen = pl.col("first_seen_date")
+    is_proven_new = pl.col("profile_creation_date").is_between(pl.lit(first_real_day), first_seen)
+    return ~is_proven_new.fill_null(False) & (first_seen < first_real_day + DAY * WARM_UP_DAYS)
+
+
 def newcomers(daily: pl.LazyFrame, first_day: date, first_real_day: date) -> pl.LazyFrame:
     """The first `clients_daily` row of each client that joins a new-user cohort.
 
