@@ -4,7 +4,7 @@ from typer.testing import CliRunner
 from tests.analysis import journeys
 from tests.analysis.reference import SETTINGS, Reference, random_hits
 from tests.support import Project, hit
-from usage_platform.analysis import conversion_credit, exposure, history, outcomes, page_usage
+from usage_platform.analysis import conversion_credit, history, outcomes, page_usage
 from usage_platform.cli import app
 
 
@@ -50,7 +50,7 @@ def world(travelled):
     """The hits, and the built days. Batches of a few days make every analysis carry its state."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(history, "BATCH_ROWS", 500)
-        for module in (conversion_credit, exposure, outcomes):
+        for module in (conversion_credit, outcomes):
             patch.setattr(module, "BATCH_ROWS", 100)
         patch.setattr(page_usage, "_PART_ROWS", 700)
         yield travelled

@@ -49,7 +49,8 @@ class Numbering:
         """The same, and quicker where a hash's repeats are its neighbours."""
         is_new = np.ones(len(hashes), bool)
         np.not_equal(hashes[1:], hashes[:-1], out=is_new[1:])
-        return self._look_up(hashes.compress(is_new)).take(is_new.cumsum(dtype=np.int32) - 1)
+        numbers = self._look_up(hashes.compress(is_new))
+        return np.asarray(numbers.take(is_new.cumsum(dtype=np.int32) - 1))
 
     def alias(self, hashes: Hashes, others: Hashes) -> None:
         """Gives each of the hashes the number of its counterpart in `others`. Call it first, and once."""
