@@ -121,7 +121,7 @@ def _of_everyone(scope: Scope) -> tuple[pl.DataFrame, pl.DataFrame] | None:
     """
     history, first_seen = scope.history, pl.col("first_seen_date")
     arrivals = {day: history.arrivals(day) for day in history.days}
-    is_recorded = all(
+    is_recorded = history.has_table("profile_moves", history.days) and all(
         arrivals[day] and history.state.days[day].first_real_day == history.first_real_day for day in arrivals
     )
     if not (is_recorded and scope.slicing.is_plain and scope.level != "account"):
