@@ -233,7 +233,7 @@ def tally(cohort: Cohort, cohorts: Cohorts, periods: Periods) -> pl.DataFrame:
     windows = observed_windows(cohort.members["anchor_date"], cohort.open_days, cohorts, periods)
     members = cohort.members.filter(pl.col("anchor_date").is_in(windows["anchor_date"].implode()))
     keys = ["anchor_date", "is_warm_up", *cohorts.slicing.keys]
-    totals = members.group_by(keys).agg(pl.sum(IS_NEW), total=pl.len())
+    totals = members.lazy().group_by(keys).agg(pl.sum(IS_NEW), total=pl.len()).collect()
     cells = totals.join(windows.select("anchor_date", "period"), on="anchor_date")
     if cells.is_empty():
         return cells.with_columns(retained="total")
