@@ -80,10 +80,12 @@ class Numbering:
         rows = np.flatnonzero(numbers == _EMPTY)
         empty = slots.take(rows)
         # Of the rows that want one slot, the last to write to it wins.
-        self._slots[empty] = rows
-        winners = rows.compress(self._slots.take(empty) == rows)
-        first, self._count = self._count, self._count + len(winners)
-        self._owners[first : self._count] = hashes.take(winners)
-        self._slots[slots.take(winners)] = np.arange(first, self._count, dtype=np.int32)
-        numbers[rows] = self._slots.take(empty)
+        self._slots[empty] = turns = np.arange(len(rows), dtype=np.int32)
+        winners = self._slots.take(empty)
+        has_won = winners == turns
+        numbers[rows] = given = (has_won.cumsum(dtype=np.int32) + (self._count - 1)).take(winners)
+        self._slots[empty] = given
+        owners = hashes.take(rows.compress(has_won))
+        first, self._count = self._count, self._count + len(owners)
+        self._owners[first : self._count] = owners
         return numbers
