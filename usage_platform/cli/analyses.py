@@ -10,6 +10,7 @@ import typer
 
 from usage_platform.cli.output import Format, FormatOption, check_output, write_frame
 from usage_platform.cli.terminal import ConfigOption, say, show
+from usage_platform.cli.tuning import tune_for_arrays
 
 if TYPE_CHECKING:
     from usage_platform.analysis.answer import Answer
@@ -64,6 +65,7 @@ def analysis_command(analyse: Callable[..., "Answer"]) -> Callable[..., None]:
 
     @wraps(analyse)
     def command(format: Format | None, output: Path | None, config: Path | None, **options: Any) -> None:
+        tune_for_arrays()
         from usage_platform.analysis.scope import Scope
 
         selection: Any = {name: options.pop(name) for name in _SELECTION}

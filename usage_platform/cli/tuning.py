@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 
 
 def tune_process() -> None:
@@ -21,3 +22,16 @@ def tune_process() -> None:
     gc.set_threshold(500_000)
     # Nor is there any point in searching them for cycles as the process ends.
     atexit.register(gc.freeze)
+
+
+def tune_for_arrays() -> None:
+    """Has numpy reuse its freed arrays. Call it before any thread starts, if there is memory to spare."""
+    import ctypes
+
+    # A short-lived array uses too little of a huge page to pay for clearing it.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+    # The options are those of GNU's C library.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        top_pad, mmap_threshold, most_arenas = -2, -3, -8
+        for option, value in {top_pad: 64 << 20, mmap_threshold: 32 << 20, most_arenas: 1}.items():
+            mallopt(option, value)
