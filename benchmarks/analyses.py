@@ -140,8 +140,9 @@ def speed(project: Path, folder: Path, only: str, repeat: int) -> Iterator[tuple
             for engine in PEERS:
                 require_agreement(question, folder, engine)
             ratio = min(each.seconds for each in theirs) / ours.seconds
-            cells = ["the same, if the peers read the internal tables", "", *theirs, f"{ratio:.2f}x", ""]
-            yield f"| {' | '.join(map(str, cells))} |", True
+            label = "the same, if the peers read the internal tables"
+            cells = [label, "", *theirs, f"{ratio:.2f}x", f"{question.target}x"]
+            yield f"| {' | '.join(map(str, cells))} |", ratio >= question.target
         if question.query == "funnel":
             making = peer("clickhouse", "sort", project, folder, "sorted")
             asked = typical(
