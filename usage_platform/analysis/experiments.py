@@ -19,7 +19,6 @@ from usage_platform.analysis.levels import counted
 from usage_platform.analysis.numbering import Integers
 from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.outcomes import DAYS_ACTIVE, Outcome, days_active, from_hits, parse_metric
-from usage_platform.analysis.overlap import together
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.steps import parse_window, require_met
 from usage_platform.analysis.users import Enrolment
@@ -121,7 +120,8 @@ def answer(
             for group, rows, branches in groups
         )
 
-    tables = together(*(partial(compare, name) for name in names))
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        tables = list(pool.map(compare, names))
     notes = [f"Differences are from `{next(iter(sizes))}`, with 95% intervals."]
     if adjust:
         notes.append(

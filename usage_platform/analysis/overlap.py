@@ -1,18 +1,10 @@
-"""Keeps the cores busy during steps that take only one, as numpy's and small queries do."""
+"""Keeps the cores busy while numpy, which takes only one, works on a batch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import polars as pl
-
 _Item = TypeVar("_Item")
-
-
-def together(*tasks: Callable[[], _Item]) -> list[_Item]:
-    """Runs the tasks at once, and returns their results."""
-    with ThreadPoolExecutor(pl.thread_pool_size() + 1) as pool:
-        return [each.result() for each in list(map(pool.submit, tasks))]
 
 
 def ahead(items: Iterator[_Item]) -> Iterator[_Item]:

@@ -124,6 +124,15 @@ def scan_files(
     )
 
 
+def files_with(files: Sequence[str], schema: Mapping[str, pl.DataType], test: pl.Expr) -> list[str]:
+    """Those of the files in which some row meets the test, in their order. Reads only the test's columns."""
+    if not files:
+        return []
+    rows = scan_files(files, schema, file_column="#file").filter(test)
+    found = set(rows.select(pl.col("#file").unique()).collect().to_series())
+    return [file for file in files if file in found]
+
+
 def count_rows(files: Iterable[str]) -> int | None:
     """How many rows the files hold, having read every value. None if one is missing or damaged."""
     try:

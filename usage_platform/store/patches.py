@@ -12,7 +12,7 @@ import polars as pl
 from usage_platform.core import rare
 from usage_platform.core.hit import flatten, nest
 from usage_platform.core.paths import AnyPath, is_local, locate, make_folder
-from usage_platform.store.files import read_file, samples_of, scan_files, union_schema, write_file
+from usage_platform.store.files import files_with, read_file, samples_of, scan_files, union_schema, write_file
 from usage_platform.tables.client_past import samples_of_rows
 from usage_platform.tables.table import Table
 
@@ -107,10 +107,7 @@ def patched_days(
 
 
 def _holders(files: Sequence[str], clients: pl.Series) -> list[str]:
-    if not files:
-        return []
-    ids = scan_files(files, {"client_id": pl.String()}, file_column=FILE)
-    return ids.filter(is_among(clients)).select(FILE).collect().to_series().unique().sort().to_list()
+    return files_with(sorted(files), {"client_id": pl.String()}, is_among(clients))
 
 
 def _share(file: str, target: AnyPath) -> None:

@@ -14,8 +14,8 @@ from usage_platform.core.errors import StoreError
 from usage_platform.core.hit import flatten, nest
 from usage_platform.core.paths import AnyPath
 from usage_platform.store.day_records import DayRecord
-from usage_platform.store.files import scan_files
-from usage_platform.store.patches import FILE, ClientRows, Patch
+from usage_platform.store.files import files_with, scan_files
+from usage_platform.store.patches import ClientRows, Patch
 from usage_platform.store.state import State
 from usage_platform.tables.catalog import Catalog
 
@@ -172,7 +172,5 @@ class TableStore(ABC):
     ) -> pl.LazyFrame:
         """The rows that meet `keep`. Their files are found first, or polars would decode the lists of all."""
         files = [file for day in self.files(table, days).values() for file in day]
-        if files:
-            holders = scan_files(files, dtypes, file_column=FILE).filter(keep).select(pl.col(FILE).unique())
-            files = list(filter(set(holders.collect()[FILE]).__contains__, files))
+        files = files_with(files, dtypes, keep)
         return scan_files(files, dtypes).filter(keep) if files else pl.LazyFrame(schema=dict(dtypes))
