@@ -170,7 +170,6 @@ class _Part:
             compression="zstd",
             compression_level=1,
             use_dictionary=_repeating(rows),
-            write_batch_size=8192,
             write_statistics=False,
             store_schema=False,
         )

@@ -135,7 +135,8 @@ def _raw_blocks(file: Path) -> Iterator[NDArray[np.uint8]]:
     with _unpacking(file) as stream:
         while stream.peek(1):
             # With room for the rest of the last line, so that adding it copies nothing.
-            block = np.empty(BLOCK_BYTES + limits.LINE_BYTES + 1, np.uint8)
+            # Arrow's allocator reuses freed blocks, where numpy's has the system clear new ones.
+            block = np.frombuffer(pa.allocate_buffer(BLOCK_BYTES + limits.LINE_BYTES + 1), np.uint8)
             size = stream.readinto(block[:BLOCK_BYTES].data)
             rest = stream.readline(limits.LINE_BYTES + 1)
             block = block[: size + len(rest)]

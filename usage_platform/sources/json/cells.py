@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from usage_platform.core import sparse
 from usage_platform.sources.json import objects, pairs
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # A key of a map or of pairs has a column if one line in so many fills it.
 _RAREST_COLUMN = 20
+# DuckDB parses a batch whole before it takes out any value, so a batch should fit the processor's cache.
+_TEXTS_AT_ONCE = 256
 _TYPED = "from_json(text, $1)"
 # Four times as quick as reading a MAP.
 _MEMBERS = "{'key': json_keys(text), 'value': json_extract(text, $1)}"
@@ -176,8 +179,9 @@ def _computed(texts: pl.Series, sql: str, argument: str) -> pl.Series:
     """An expression's value for each `text`. Null where that is no JSON."""
     import duckdb
 
+    table = texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest())
     with _connection().cursor() as cursor:
-        cursor.register("texts", texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest()))
+        cursor.register("texts", pa.Table.from_batches(table.to_batches(_TEXTS_AT_ONCE), table.schema))
 
         def select(values: str) -> pl.Series:
             found = cursor.sql(f"SELECT {values} FROM texts", params=[argument])
