@@ -66,7 +66,7 @@ class BestAttempts:
         """Takes each user's best attempt on through hits that are later than all before. Needs no sort.
 
         No other attempt can overtake it, unless it runs out of time or has two steps at one instant.
-        Returns the users of which that is so. Their attempts have to be followed in full.
+        Returns the users of which that is so. Their attempts have to be followed in full, now or later.
         """
         unsettled = []
         for step, best in enumerate(self.moments):
@@ -84,7 +84,7 @@ class BestAttempts:
                 unsettled.append(users[~is_settled])
                 users = users[is_settled]
             self.depths[users] = step + 1
-        return np.unique(np.concatenate(unsettled))
+        return np.concatenate(unsettled)
 
     def _since(
         self, step: int, runs: StepRuns, rows: Integers, users: Integers, firsts: Integers

@@ -15,7 +15,7 @@ from usage_platform.analysis.answer import DECIMALS, Answer, NothingToMeasureErr
 from usage_platform.analysis.history import BATCH_ROWS, Settings
 from usage_platform.analysis.options import require_choice
 from usage_platform.analysis.scope import Scope, Selection, open_scope
-from usage_platform.analysis.sorting import sort_breaking_ties
+from usage_platform.analysis.sorting import order_breaking_ties
 from usage_platform.analysis.steps import Step, parse_step, parse_window, require_met
 from usage_platform.analysis.users import USER
 from usage_platform.core.days import day_of, start_of
@@ -33,6 +33,7 @@ _WORDS = {
 # One user, as it stood at some of its conversions.
 _LANE = "#lane"
 _KEY, _FIRST, _LAST, _COUNT, _REVENUE = "#key", "#first", "#last", "#count", "#revenue"
+_UNTIL, _IS_DIRECT = "#until", "#is_direct"
 # Conversions are credited in runs of days, each of which reads its sessions anew.
 _RUN = timedelta(days=60)
 
@@ -115,33 +116,36 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     """Shares of `_COUNT` and `_REVENUE`, with the columns that the scope's slicing takes."""
     origins = sorted(scope.slicing.columns & set(ORIGINS))
     traits = sorted(scope.slicing.columns - set(origins))
-    conversions = scope.describe(conversions, "submission_date")
-    lanes = conversions.select(USER, *traits).unique().with_row_index(_LANE)
-    conversions = conversions.join(lanes, on=[USER, *traits], nulls_equal=True)
+    conversions = scope.describe(conversions, "submission_date").with_row_index(_LANE)
+    # A lane has the number of its first conversion.
+    lanes = pl.min(_LANE).over(USER, *traits), pl.max("tstamp").over(USER, *traits).alias(_UNTIL)
+    conversions = conversions.with_columns(lanes)
+    firsts = conversions.select(USER, _LANE, _UNTIL).filter(pl.col(_LANE) == pl.int_range(pl.len()))
 
     since, until = conversions.select(since=pl.min("tstamp") - window, until=pl.max("tstamp")).row(0)
-    key = partial(_key, since=since, until=until, lanes=lanes.height)
+    key = partial(_key, since=since, until=until, lanes=conversions.height)
     first, last = (day_of(moment, scope.history.config.timezone) for moment in (since, until))
     columns = sorted({*origins, "channel_group"})
-    theirs = scope.users.sessions_of(lanes.select(USER, _LANE), first, last, columns)
-    theirs = theirs.filter(pl.col("start_tstamp").is_between(since, until))
-    keyed = theirs.select(_LANE, key(pl.col("start_tstamp")), "client_id", *columns).collect()
-    sessions = sort_breaking_ties(keyed, keyed[_KEY], ["client_id"])
+    theirs = scope.users.sessions_of(firsts, first, last, columns)
+    theirs = theirs.filter(pl.col("start_tstamp").is_between(since, _UNTIL))
+    is_direct = (pl.col("channel_group") == "Direct").alias(_IS_DIRECT)
+    keyed = theirs.select(_LANE, key(pl.col("start_tstamp")), is_direct, "client_id", *origins).collect()
+    order = order_breaking_ties(keyed, keyed[_KEY], ["client_id"])
+    sessions = keyed.select(_KEY, _IS_DIRECT).rechunk()[order]
     ends = {_FIRST: key(pl.col("tstamp") - window), _LAST: key(pl.col("tstamp"))}
-    runs = _runs(conversions.with_columns(**ends).sort(_LAST), sessions, model)
+    runs = _runs(conversions.with_columns(**ends), sessions, model)
     has_session = pl.col(_FIRST) <= pl.col(_LAST)
-    placed = runs.filter(has_session)
+    placed, credited = runs.filter(has_session), keyed.select(_LANE, *origins).rechunk()
     if model == "linear":
-        credited = sessions.with_columns(_shares(placed, sessions[_LANE])).drop_nulls(_COUNT)
+        credited = credited[order]
+        credited = credited.with_columns(_shares(placed, credited[_LANE])).drop_nulls(_COUNT)
     else:
-        credited = placed.with_columns(
-            *sessions.select(_LANE, *origins)[placed[_LAST]], pl.lit(1.0).alias(_COUNT)
-        )
+        credited = placed.with_columns(*credited[order.gather(placed[_LAST])], pl.lit(1.0).alias(_COUNT))
     unattributed = runs.filter(~has_session).with_columns(
         *(pl.lit(UNATTRIBUTED).alias(name) for name in origins), pl.lit(1.0).alias(_COUNT)
     )
     shares = pl.concat(rows.select(_LANE, *origins, _COUNT, _REVENUE) for rows in (credited, unattributed))
-    return shares.with_columns(lanes[shares[_LANE]].select(traits))
+    return shares.with_columns(conversions.select(_LANE, *traits)[shares[_LANE]])
 
 
 def _key(moment: pl.Expr, since: datetime, until: datetime, lanes: int) -> pl.Expr:
@@ -158,7 +162,7 @@ def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model) -> pl
     if model == "first":
         last = last.clip(upper_bound=first)
     if model == "last-non-direct" and sessions.height:
-        places = pl.when(pl.col("channel_group") != "Direct").then(pl.int_range(pl.len()))
+        places = pl.when(~pl.col(_IS_DIRECT)).then(pl.int_range(pl.len()))
         indirect = sessions.select(places.forward_fill()).to_series().gather(last.clip(lower_bound=0))
         last = indirect.zip_with(indirect.is_between(first, last).fill_null(False), last)
     return conversions.with_columns(first.alias(_FIRST), last.alias(_LAST))

@@ -14,6 +14,7 @@ from usage_platform.analysis.scope import Scope
 from usage_platform.analysis.steps import Step
 from usage_platform.analysis.users import USER
 from usage_platform.core.days import DAY, day_of, start_of
+from usage_platform.core.hit import TIMESTAMP
 
 _STEPS, _SESSION, _TIMES_OUT = "#steps", "#session", "#times_out"
 _TIME, _IS_STEP = pl.col("tstamp"), pl.col(_STEPS) > 0
@@ -46,38 +47,48 @@ class Search:
         bits = self._bits(is_over=cutoff > _TIME)
 
         def read(first: date, last: date) -> pl.DataFrame:
-            rows, times = self._runs(first, last, cutoff), "tstamps"
-            if rows is None:
-                rows, times = history.hits(first, last, {*self._fields, *users.hit_fields}), "tstamp"
-            return users.keyed(rows.with_columns(bits).filter(_IS_STEP)).select(USER, times, _STEPS).collect()
+            if (runs := self._runs(first, last, cutoff)) is None:
+                hits = history.hits(first, last, {*self._fields, *users.hit_fields}).with_columns(bits)
+                return users.keyed(hits.filter(_IS_STEP)).select(USER, _TIME, _STEPS).collect()
+            found = users.keyed(runs).select(USER, "tstamps", bits).collect()
+            # Filtering copies the lists, which only pays if it leaves few.
+            return found.filter(_IS_STEP) if 2 * (found[_STEPS] > 0).sum() < found.height else found
 
         # The hits that an attempt may still take, by the moment until which it may.
         recent: dict[datetime, StepRuns] = {}
+        unsettled, due = list[Integers](), self._opens + window
         batches = history.batches(self._scope.first, day_of(self._closes + window, self._zone))
-        numbered = ahead(map(self._take_in, ahead(starmap(read, batches))))
+        numbered = ahead(map(self._take_in, ahead(starmap(read, batches))), most=4)
         for (_, last), hits in zip(batches, numbered, strict=True):
             end = start_of(last + DAY, self._zone)
             recent[end + window] = hits
-            self._follow_in_full(self.best.advance(hits, length), recent.values(), length)
-            recent = {until: each for until, each in recent.items() if until > end}
+            unsettled.append(self.best.advance(hits, length))
+            # Following goes through a whole window of hits, so it is done once in each.
+            if end >= due or last == batches[-1][1]:
+                self._follow_in_full(np.concatenate(unsettled), recent.values(), length)
+                recent = {until: each for until, each in recent.items() if until > end}
+                unsettled, due = [], end + window
 
     def _runs(self, first: date, last: date, cutoff: datetime) -> pl.LazyFrame | None:
-        """The days' `event_times`, if a run's first `tstamp` tells the steps of all its hits."""
+        """The days' `event_times`, if one `tstamp` for each run tells the steps of all its hits."""
         fields, day = {*self._tested, *self._scope.users.hit_fields}, day_of(cutoff, self._zone)
         if "tstamp" in fields or (first <= day <= last and cutoff != start_of(day, self._zone)):
             return None
         runs = self._history.event_times(first, last, fields)
-        return None if runs is None else runs.with_columns(tstamp=pl.col("tstamps").list.first())
+        start, end = (start_of(each, self._zone) for each in (first, last + DAY))
+        is_divided = any(start < moment < end for moment in (cutoff, self._closes))
+        moment = pl.col("tstamps").list.first() if is_divided else pl.lit(start, TIMESTAMP)
+        return None if runs is None else runs.with_columns(tstamp=moment)
 
     def _follow_in_full(self, users: Integers, parts: Iterable[StepRuns], window: int) -> None:
         if not len(users):
             return
-        is_chosen, lane_of = np.zeros(users[-1] + 2, bool), np.empty(users[-1] + 1, np.int64)
-        is_chosen[users], lane_of[users] = True, np.arange(len(users))
+        is_chosen = np.zeros(users.max() + 2, bool)
+        is_chosen[users] = True
         theirs = (each.hits(np.flatnonzero(is_chosen.take(each.lanes, mode="clip"))) for each in parts)
-        lanes, *rest = map(np.concatenate, zip(*theirs, strict=True))
-        for found, moments in follow(StepHits(lane_of.take(lanes), *rest), len(self._steps), window):
-            self.best.offer(users.take(found), moments)
+        hits = StepHits(*map(np.concatenate, zip(*theirs, strict=True)))
+        for found, moments in follow(hits, len(self._steps), window):
+            self.best.offer(found, moments)
 
     def within_sessions(self) -> None:
         # A session ends on the day after its start at the latest, and a passive hit may follow its end.
@@ -146,8 +157,9 @@ class Search:
         hashes, steps = frame[USER].to_numpy(), frame[_STEPS].to_numpy()
         if "tstamps" in frame:
             users = self.numbering.number_runs(hashes)
-            times, bounds = frame["tstamps"].explode(), np.zeros(frame.height + 1, np.uint32)
-            frame["tstamps"].list.len().to_numpy().cumsum(out=bounds[1:])
+            lists, bounds = frame["tstamps"], np.zeros(frame.height + 1, np.uint32)
+            times = lists.explode(empty_as_null=False, keep_nulls=False)
+            lists.list.len().to_numpy().cumsum(out=bounds[1:])
         else:
             users = self.numbering.number(hashes)
             times, bounds = frame["tstamp"], np.arange(frame.height + 1, dtype=np.uint32)

@@ -19,7 +19,7 @@ from usage_platform.analysis.history import BATCH_ROWS, Settings
 from usage_platform.analysis.numbering import Numbering
 from usage_platform.analysis.overlap import ahead
 from usage_platform.analysis.scope import Scope, Selection, open_scope
-from usage_platform.analysis.sorting import sort_breaking_ties
+from usage_platform.analysis.sorting import order_breaking_ties
 from usage_platform.analysis.users import USER
 from usage_platform.core.days import DAY
 from usage_platform.sources.values.distinct import distinct_values
@@ -144,7 +144,7 @@ def _with_paths(views: pl.DataFrame, paths: pl.DataType, needs_host: bool) -> pl
 
 def _timed(views: pl.DataFrame) -> pl.DataFrame:
     session, moment = pl.col(_SESSION), pl.col("tstamp").dt.epoch("us")
-    return sort_breaking_ties(views, _order(views), ["sequence", "path"]).with_columns(
+    return views.rechunk()[order_breaking_ties(views, _order(views), ["sequence", "path"])].with_columns(
         is_entry=pl.col("is_entry") & session.ne_missing(session.shift()),
         microseconds=pl.when(session == session.shift(-1)).then(moment.shift(-1) - moment),
     )

@@ -88,14 +88,14 @@ class Users:
     def sessions_of(
         self, users: pl.DataFrame, first: date, last: date, columns: Collection[str]
     ) -> pl.LazyFrame:
-        """As `sessions`, joined with `users` by `USER`."""
-        clients = users.with_columns(pl.col(USER).alias(CLIENT))
+        """As `sessions`, joined with `users` by `USER`. A user's only client may have no `client_id`."""
+        clients = users.with_columns(pl.col(USER).alias(CLIENT), client_id=pl.lit(None, pl.String))
         if self.links is not None:
-            clients = users.join(self._hashed_links, on=USER, how="left").with_columns(
-                pl.coalesce(CLIENT, USER)
-            )
-        sessions = self.history.sessions(first, last, columns).with_columns(
-            as_user("client_id").alias(CLIENT)
+            links = self._hashed_links.with_columns(self.links["client_id"])
+            clients = users.join(links, on=USER, how="left").with_columns(pl.coalesce(CLIENT, USER))
+        # The sessions' own ids would keep all of their text in memory.
+        sessions = self.history.sessions(first, last, columns).select(
+            pl.exclude("client_id"), as_user("client_id").alias(CLIENT)
         )
         return sessions.join(clients.lazy(), on=CLIENT, build_side="force_right").drop(CLIENT)
 

@@ -12,7 +12,7 @@ def tune_process() -> None:
     # as polars' allocator does after half a second, costs a tenth of a run in page faults.
     # With one arena, a thread reuses what another has freed.
     os.environ.setdefault(
-        "_RJEM_MALLOC_CONF", "dirty_decay_ms:10000,muzzy_decay_ms:0,narenas:1,oversize_threshold:0,thp:always"
+        "_RJEM_MALLOC_CONF", "dirty_decay_ms:10000,muzzy_decay_ms:0,narenas:1,oversize_threshold:0"
     )
     # Its threads spin from numpy's import on, and no matrix here is large enough for them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -70,8 +70,8 @@ def _sink(frame: pl.DataFrame | pl.LazyFrame, file: AnyPath, is_read_often: bool
     texts = tuple((name, pl.String() if dtype in _CODED else dtype) for name, dtype in schema.items())
     return nest(frame.lazy()).sink_parquet(
         str(file),
-        # LZ4 takes twice the room, and a third of the time to read.
-        compression="lz4" if is_read_often else "zstd",
+        # Such tables are mostly ids and times, of which a quick codec saves only a tenth.
+        compression="uncompressed" if is_read_often else "zstd",
         compression_level=None if is_read_often else 1,
         statistics=False,
         row_group_size=rows if (rows := rows_at_once(len(schema))) < _ROW_GROUP else None,

@@ -39,12 +39,7 @@ class ParquetTables(TableStore):
         self._undo_broken_swaps()
 
     def files(self, table: str, days: Iterable[date] | None = None) -> dict[date, list[str]]:
-        wanted = None if days is None else set(days)
-        return {
-            day: _parts(folder)
-            for day, folder in sorted(self._day_folders(table).items())
-            if wanted is None or day in wanted
-        }
+        return {day: _parts(folder) for day, folder in sorted(self._day_folders(table, days).items())}
 
     def rejected_files(self) -> list[str]:
         return _parts(self._folder / "rejected")
@@ -122,12 +117,14 @@ class ParquetTables(TableStore):
     def seal_of_rejected(self) -> str | None:
         return seal_of(map(Path, files)) if (files := self.rejected_files()) else None
 
-    def _day_folders(self, table: str) -> dict[date, Path]:
+    def _day_folders(self, table: str, days: Iterable[date] | None = None) -> dict[date, Path]:
         names = ("hits", "hits_longterm") if table == "hits_all" else (table,)
+        wanted = None if days is None else set(map(str, days))
         return {
             date.fromisoformat(day): folder / day
             for folder in (self._folder / name for name in names)
             for day in _names_in(folder, "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]")
+            if wanted is None or day in wanted
         }
 
     def _replace(self, target: Path, new: Path) -> None:
