@@ -175,6 +175,13 @@ def mark_copies(hits: pl.DataFrame, is_copy: pl.Series) -> pl.DataFrame:
     )
 
 
+def with_empty_as_constant(hits: pl.DataFrame) -> pl.DataFrame:
+    """The same hits. As a constant, a field that none has costs nothing to copy, filter or sort."""
+    return hits.with_columns(
+        pl.lit(None, dtype).alias(name) for name, dtype in FIELDS.items() if not hits[name].count()
+    )
+
+
 def is_open_field(name: str) -> bool:
     return name.startswith(OPEN_GROUPS)
 

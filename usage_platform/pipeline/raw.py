@@ -13,7 +13,15 @@ from polars.io.plugins import register_io_source
 
 from usage_platform import sources
 from usage_platform.core import rare
-from usage_platform.core.hit import FIELDS, flatten, is_open_field, mark_copies, nest, with_fields
+from usage_platform.core.hit import (
+    FIELDS,
+    flatten,
+    is_open_field,
+    mark_copies,
+    nest,
+    with_empty_as_constant,
+    with_fields,
+)
 from usage_platform.sources.reading import FILE_STRIDE, ROW
 from usage_platform.store import Store
 from usage_platform.store.files import rows_at_once
@@ -69,17 +77,17 @@ def combine(frames: Sequence[tuple[str, pl.DataFrame]]) -> pl.DataFrame:
         file = pl.lit(numbers[lineage] * FILE_STRIDE, pl.Int64) + (pl.col(_FILE) if _FILE in frame else 0)
         return frame if is_one_file else frame.with_columns(file.alias(DELIVERY)).drop(_FILE, strict=False)
 
-    # Joined with an empty frame, the constant columns would each take the room of a full one.
     raw = rare.concat([*starmap(marked, frames)] or [pl.DataFrame(schema=_SCHEMA)])
     if _DIGEST in raw:
-        is_first = pl.struct(_DIGEST, *([] if is_one_file else [DELIVERY])).is_first_distinct()
-        raw = mark_copies(raw, raw.select(pl.col(_DIGEST).is_not_null() & ~is_first).to_series()).drop(
-            _DIGEST
-        )
-    filled = sorted(
-        name for name in raw.columns if name not in _SCHEMA and raw[name].null_count() < raw.height
-    )
-    return raw.select(*_SCHEMA, *filled).rechunk()
+        raw = mark_copies(raw.drop(_DIGEST), _is_copy(raw[_DIGEST], raw.get_column(DELIVERY, default=None)))
+    filled = sorted(name for name in raw.columns if name not in _SCHEMA and raw[name].count())
+    return with_empty_as_constant(raw.select(*_SCHEMA, *filled)).rechunk()
+
+
+def _is_copy(digests: pl.Series, files: pl.Series | None) -> pl.Series:
+    """Whether an earlier row of the same file has this row's digest."""
+    keys = digests if files is None else digests ^ files.hash()
+    return digests.is_not_null() & ~keys.rechunk().is_first_distinct()
 
 
 def read_day(pieces: Sequence[Piece], day: date, key: bytes) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from usage_platform.core import rare, sparse
-from usage_platform.core.hit import FIELDS, is_open_field, slug, with_fields
+from usage_platform.core.hit import FIELDS, is_open_field, slug, with_empty_as_constant, with_fields
 from usage_platform.core.sparse import Values
 from usage_platform.sources import limits
 from usage_platform.sources.columns import Columns, key
@@ -74,12 +74,7 @@ def to_hits(rows: pl.DataFrame, reading: dict[str, Any], secret: bytes) -> pl.Da
 
     Many rare properties come as pairs, in `RARE`.
     """
-    how = Reading(**reading)
-    hits = _in_slices(rows, how, secret)
-    # As a constant, an empty field costs nothing to filter or sort.
-    return hits.with_columns(
-        pl.lit(None, FIELDS[name]).alias(name) for name in FIELDS if not hits[name].count()
-    )
+    return with_empty_as_constant(_in_slices(rows, Reading(**reading), secret))
 
 
 def digests(rows: pl.DataFrame, reading: dict[str, Any]) -> pl.Series | None:

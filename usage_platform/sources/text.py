@@ -109,11 +109,13 @@ def lines_in(block: pa.Buffer, column: str, number: int) -> tuple[pl.DataFrame, 
     numbers = pl.int_range(number, number + found.len(), dtype=pl.Int64, eager=True)
     if (too_long := numbers.filter(found.str.len_bytes() > limits.LINE_BYTES)).len():
         raise limits.line_too_long(f"line {too_long[0]:,}")
-    # Files joined with `cat` have a byte order mark at the start of any line.
-    if found.str.starts_with(BOM.decode()).any():
-        found = found.str.strip_prefix(BOM.decode())
-    filled = pl.DataFrame({ROW: numbers, column: found}).filter(found.str.contains(r"[^\s\x1a]"))
-    return filled, number + found.len()
+    rows = pl.DataFrame({ROW: numbers, column: found})
+    # A line that starts with visible ASCII is not blank, and a comparison tells that at a glance.
+    if not ((found >= "!") & (found < "\x7f")).all():
+        # Files joined with `cat` have a byte order mark at the start of any line.
+        found = found.str.strip_prefix(BOM.decode()) if found.str.starts_with(BOM.decode()).any() else found
+        rows = rows.with_columns(found.alias(column)).filter(found.str.contains(r"[^\s\x1a]"))
+    return rows, number + found.len()
 
 
 def blocks(file: Path) -> Iterator[pa.Buffer]:

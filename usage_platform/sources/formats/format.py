@@ -13,6 +13,7 @@ from usage_platform.core.hit import slug
 from usage_platform.core.sparse import Values
 from usage_platform.sources.columns import Columns, among, holds
 from usage_platform.sources.reading import Reading
+from usage_platform.sources.values.distinct import per_value
 from usage_platform.sources.values.numbers import read_numbers
 
 # A column that fills one of these fields is a property as well.
@@ -62,7 +63,9 @@ def per_distinct(names: tuple[str, ...], compute: Compute) -> Compute:
 
 def spelled(spellings: Mapping[str, str | None], *names: str) -> Rule:
     """As `column`, with some of the maker's values in our spelling."""
-    return Rule(names, lambda columns, *_: columns.text(*names).replace(dict(spellings)))
+    return Rule(
+        names, lambda columns, *_: per_value(lambda each: each.replace(dict(spellings)), columns.text(*names))
+    )
 
 
 def shared(rule: Rule) -> Rule:

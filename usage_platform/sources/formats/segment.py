@@ -19,6 +19,7 @@ from usage_platform.sources.formats.format import (
 )
 from usage_platform.sources.reading import Reading
 from usage_platform.sources.values.currencies import shown_in
+from usage_platform.sources.values.distinct import distinct_values
 from usage_platform.sources.values.series import as_truths, first_of, label, matches, only
 
 _CALLS = ("track", "page", "screen", "identify", "group", "alias")
@@ -44,8 +45,9 @@ _NO_PROPERTY = (
 
 def _call(columns: Columns, reading: Reading) -> pl.Series:
     """Each row's type of call. A warehouse has a table for each type, and so no column for it."""
-    named = columns.text("type").str.to_lowercase()
-    named = only(named, named.is_in(_CALLS))
+    types, places = distinct_values(columns.text("type"))
+    types = types.str.to_lowercase()
+    named = only(types, types.is_in(_CALLS)).gather(places)
     if not named.null_count():
         return named
 
@@ -68,7 +70,7 @@ def _call(columns: Columns, reading: Reading) -> pl.Series:
 
 def _event(columns: Columns, reading: Reading, _: bytes = b"") -> pl.Series:
     call, name = columns.once(_call, reading), columns.text("event_text", "event")
-    return first_of(only(name, ~call.is_in(["page", "screen"])), call)
+    return first_of(only(name, (call != "page") & (call != "screen")), call)
 
 
 def _page(part: str) -> Rule:

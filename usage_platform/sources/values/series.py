@@ -1,7 +1,7 @@
 """Columns of any type as text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from uuid import UUID
 
@@ -13,6 +13,7 @@ from usage_platform.sources.values.distinct import distinct_values
 
 DataType = pl.DataType | DataTypeClass
 
+_NO = pl.Series([False])
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", "falsch", "faux"), False),
@@ -40,15 +41,20 @@ def label(text: str, where: pl.Series) -> pl.Series:
 
 def is_one_of(values: pl.Series, names: Sequence[str]) -> pl.Series:
     """Whether a value is one of these names, which are lower-case letters alone. Never null."""
-    distinct = values.drop_nulls().unique()
-    letters = distinct.str.to_lowercase().str.replace_all("[^a-z]", "")
-    return values.is_in(distinct.filter(letters.is_in(names)).implode()).fill_null(False)
+    return _passes(values, lambda each: each.str.to_lowercase().str.replace_all("[^a-z]", "").is_in(names))
 
 
 def matches(values: pl.Series, pattern: str) -> pl.Series:
     """Whether each of some values that repeat a lot holds the pattern. Never null."""
+    return _passes(values, lambda each: each.str.contains(pattern))
+
+
+def _passes(values: pl.Series, test: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Tests each distinct value once."""
     distinct = values.drop_nulls().unique()
-    return values.is_in(distinct.filter(distinct.str.contains(pattern)).implode()).fill_null(False)
+    if (passed := distinct.filter(test(distinct))).is_empty():
+        return _NO.new_from_index(0, values.len())
+    return values.is_in(passed.implode()).fill_null(False)
 
 
 def first_in_list(values: pl.Series) -> pl.Series:
