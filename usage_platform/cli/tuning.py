@@ -18,6 +18,8 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Looking for plugins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    # A thread that comes back from polars or DuckDB would wait 5 ms for one that runs Python.
+    sys.setswitchinterval(0.0005)
     # Importing Dagster makes a million objects and no garbage, and would set off a collection for each 700.
     gc.set_threshold(500_000)
     # Nor is there any point in searching them for cycles as the process ends.

@@ -28,19 +28,20 @@ def run_days(
     """Yields each day once it is computed. `carried_rows` are those of the day before the first."""
     day_pass = DayPass(context, cache)
 
-    def finish(results: DayResults) -> DayResults:
-        return day_pass.across_clients(day_pass.per_client(results))
-
     with ThreadPoolExecutor(max_workers=1) as beside:
         results = day_pass.over_hits(days[0], read(days[0]))
         for previous, day in pairwise(days):
             weight = min(weight_of(len(results.fields)), _MOST_WEIGHT)
-            finishing = beside.submit(finish, results)
+            per_client = beside.submit(day_pass.per_client, results)
             for table in day_pass.large_tables:
                 if cache.rows[table.name, previous] * weight + carried_rows > OVERLAP_ROWS:
                     cache.wait(table)
-            results = day_pass.over_hits(day, read(day))
+            # In a list, so that the pass is the only one to hold them.
+            raw = [read(day)]
+            # Reading keeps all cores busy by itself, and the steps over the hits do not.
+            finishing = beside.submit(lambda done: day_pass.across_clients(done.result()), per_client)
+            results = day_pass.over_hits(day, raw.pop())
             finished = finishing.result()
             carried_rows = max(cache.rows.get((name, previous), 0) for name in context.catalog.carried_over)
             yield finished
-    yield finish(results)
+    yield day_pass.across_clients(day_pass.per_client(results))

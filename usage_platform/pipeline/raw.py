@@ -87,7 +87,10 @@ def combine(frames: Sequence[tuple[str, pl.DataFrame]]) -> pl.DataFrame:
 def _is_copy(digests: pl.Series, files: pl.Series | None) -> pl.Series:
     """Whether an earlier row of the same file has this row's digest."""
     keys = digests if files is None else digests ^ files.hash()
-    return digests.is_not_null() & ~keys.rechunk().is_first_distinct()
+    ascending = keys.drop_nulls().sort()
+    suspects = keys.is_in(ascending.filter(ascending == ascending.shift()).implode()).arg_true()
+    copies = suspects.filter(~keys.gather(suspects).is_first_distinct())
+    return pl.repeat(False, keys.len(), eager=True).scatter(copies, True)
 
 
 def read_day(pieces: Sequence[Piece], day: date, key: bytes) -> pl.DataFrame:
