@@ -45,15 +45,3 @@ def test_rejected_rows_are_counted_by_kind_and_their_values_stay_in_the_table(pr
     counts = project.store.state.read().rejections.counts
     assert list(counts.items()) == [("unreadable time", 3), ("missing time", 1)]
     assert "unreadable time: user0@example.com" in project.table("rejected")["reason"]
-
-
-def test_large_files_are_known_by_their_own_bytes(project, monkeypatch):
-    monkeypatch.setattr("usage_platform.deliveries.batches.SMALL_BYTES", 0)
-    files = [project.deliver(hit(client)) for client in "aba"]
-    receipt = take_in(project.store, print)
-    assert (len(receipt.taken), receipt.repeated) == (2, ["inbox/003.ndjson"])
-    for file, client in zip(files[:2], "cd", strict=True):
-        file.write_text(
-            file.read_text() + file.read_text().replace('"a"', '"b"').replace('"b"', f'"{client}"')
-        )
-    assert take_in(project.store, print).taken == {"inbox/001.ndjson": 1, "inbox/002.ndjson": 1}

@@ -1,7 +1,9 @@
 """A file's id as a delivery, which follows from its bytes."""
 
 import hashlib
+import os
 import re
+import sys
 from pathlib import Path
 
 from usage_platform.core.fingerprints import fingerprint
@@ -18,12 +20,35 @@ def digest_of(content: bytes) -> str:
 
 def digests(file: Path, start: int) -> tuple[str, str]:
     """Identifies a file's bytes, and its first `start` bytes."""
-    digest = hashlib.sha256()
-    with file.open("rb") as stream:
-        while block := stream.read(min(start - stream.tell(), _BLOCK_BYTES)):
-            digest.update(block)
-        of_start = digest.hexdigest()
-        return hashlib.file_digest(stream, lambda: digest).hexdigest()[:_LENGTH], of_start[:_LENGTH]
+    digest = Digest(file)
+    of_start = digest.up_to(start)
+    return digest.up_to(), of_start
+
+
+class Digest:
+    """Identifies a file's bytes, and reads only those that no other reader has offered."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._digest, self._size = file, hashlib.sha256(), 0
+
+    def offer(self, file: Path, offset: int, content: memoryview) -> None:
+        if (file, offset) == (self._file, self._size):
+            self._add(content)
+            # Nobody reads these bytes again. The system reuses their cache sooner than it finds new memory.
+            if hasattr(os, "posix_fadvise"):
+                with file.open("rb", buffering=0) as stream:
+                    os.posix_fadvise(stream.fileno(), 0, self._size, os.POSIX_FADV_DONTNEED)
+
+    def up_to(self, size: int = sys.maxsize) -> str:
+        with self._file.open("rb") as stream:
+            stream.seek(self._size)
+            while block := stream.read(min(size - self._size, _BLOCK_BYTES)):
+                self._add(block)
+        return self._digest.hexdigest()[:_LENGTH]
+
+    def _add(self, content: bytes | memoryview) -> None:
+        self._digest.update(content)
+        self._size += len(content)
 
 
 def delivery_id(digest: str, arrival: FileArrival) -> str:

@@ -1,10 +1,10 @@
 """Takes new deliveries into the archive."""
 
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from itertools import zip_longest
 from pathlib import Path
 
 import polars as pl
@@ -18,6 +18,7 @@ from usage_platform.deliveries.arrivals import Arrival, FileArrival, PartitionAr
 from usage_platform.deliveries.erasure import erase, finish_erasure
 from usage_platform.deliveries.expiry import drop_expired_rows
 from usage_platform.deliveries.identifiers import delivery_id, digests
+from usage_platform.deliveries.large_files import Read, ReadAhead
 from usage_platform.deliveries.recovery import drop_recovered
 from usage_platform.deliveries.rejections import judge_rejections
 from usage_platform.deliveries.small_files import read_small, take_together
@@ -84,8 +85,6 @@ class Intake:
         self.receipt = Receipt()
         self._damaged = {key for key, delivery in state.deliveries.items() if delivery.is_incomplete}
         self._is_restoring = False
-        # By the arguments of `digests`.
-        self._digests_ahead: dict[tuple[Path, int], Future[tuple[str, str]]] = {}
 
     def restore(self, damaged: Collection[str], paths: Sequence[str] = ()) -> None:
         """Reads those of the damaged deliveries again whose files are still there, and takes nothing new."""
@@ -102,29 +101,31 @@ class Intake:
         small = [
             each
             for each in arrivals
-            if isinstance(each, FileArrival)
-            and each.size <= batches.SMALL_BYTES
-            and each.is_settled(self._settle_seconds)
+            if isinstance(each, FileArrival) and each.size <= batches.SMALL_BYTES and self._is_settled(each)
         ]
         taken = take_together(self._store, self._state, small) if len(small) >= batches.LEAST_FILES else {}
         self.receipt.taken |= taken
         left = [each for each in arrivals if each.name not in taken]
-        with ThreadPoolExecutor(1) as beside:
-            for arrival, following in zip_longest(left, left[1:]):
-                # A digest takes one core, so the next file's is worked out while this one is read.
-                if isinstance(following, FileArrival) and self._is_worth_digesting(following):
-                    arguments = Path(following.location), self._archived_size(following)
-                    self._digests_ahead[arguments] = beside.submit(digests, *arguments)
-                self._take(arrival)
+        with closing(ReadAhead(self._store, self._large_and_new(left))) as ahead:
+            for arrival in left:
+                with ahead.of(arrival.name) as reading:
+                    self._take(arrival, reading)
 
-    def _is_worth_digesting(self, arrival: FileArrival) -> bool:
-        is_large_and_local = arrival.size > batches.SMALL_BYTES and not is_address(arrival.location)
-        return is_large_and_local and arrival.is_settled(self._settle_seconds)
+    def _large_and_new(self, arrivals: Sequence[Arrival]) -> list[FileArrival]:
+        """The local files that are like no known one in name or size. Others may need no reading."""
+        known = self._state.deliveries.values()
+        names, sizes = {each.name for each in known}, {each.size for each in known}
+        return [
+            each
+            for each in arrivals
+            if isinstance(each, FileArrival)
+            and each.size > batches.SMALL_BYTES
+            and not (is_address(each.location) or each.name in names or each.size in sizes)
+            and self._is_settled(each)
+        ]
 
-    def _archived_size(self, arrival: FileArrival) -> int:
-        """The size of the file's latest version in the archive."""
-        latest = versions.latest_version(self._state, arrival.name)
-        return (latest and self._state.deliveries[latest].size) or 0
+    def _is_settled(self, arrival: FileArrival) -> bool:
+        return arrival.is_settled(self._settle_seconds)
 
     def _restore_batch(self, key: str, arrivals: Sequence[Arrival]) -> None:
         """Takes a batch's files in anew, if every one of them is there as it was."""
@@ -132,20 +133,18 @@ class Intake:
         ids = dict(members.decode(batch.files or "").select("name", "id").rows())
         own = [each for each in arrivals if isinstance(each, FileArrival) and each.name in ids]
         with scratch_folder(self._store.root) as scratch:
-            found = {
-                each.name: read_small(each, scratch) for each in own if each.is_settled(self._settle_seconds)
-            }
+            found = {each.name: read_small(each, scratch) for each in own if self._is_settled(each)}
         if not batch.is_incomplete and {name: read and read[0] for name, read in found.items()} == ids:
             self._state.remove(key)
             self.take_all([replace(each, source=batch.source) for each in own])
             self.receipt.restored += [name for name in ids if self.receipt.taken.pop(name, None) is not None]
 
-    def _take(self, arrival: Arrival) -> None:
+    def _take(self, arrival: Arrival, reading: Future[Read] | None = None) -> None:
         try:
             with scratch_folder(self._store.root) as scratch:
                 if isinstance(arrival, PartitionArrival):
                     self._take_partition(arrival, scratch)
-                elif not arrival.is_settled(self._settle_seconds) or not self._take_file(arrival, scratch):
+                elif not (self._is_settled(arrival) and self._take_file(arrival, scratch, reading)):
                     self.receipt.still_written += [] if self._is_restoring else [arrival.name]
         except InputError as error:
             if isinstance(arrival, FileArrival) and arrival.is_named:
@@ -159,16 +158,17 @@ class Intake:
                 )
             self.receipt.unreadable[arrival.name] = str(error)
 
-    def _take_file(self, arrival: FileArrival, scratch: Path) -> bool:
+    def _take_file(self, arrival: FileArrival, scratch: Path, reading: Future[Read] | None) -> bool:
         """Returns False if the file changed or went away while it was read."""
         state = self._state
         try:
             file = arrival.local_copy(scratch)
             if self._is_in_batch(arrival, file):
                 return True
-            latest, old_size = versions.latest_version(state, arrival.name), self._archived_size(arrival)
-            ahead = self._digests_ahead.pop((file, old_size), None)
-            found = ahead.result() if ahead else digests(file, old_size)
+            latest = versions.latest_version(state, arrival.name)
+            old_size = (latest and state.deliveries[latest].size) or 0
+            read = reading.result() if reading and not latest else None
+            found = (read.digest, "") if read else digests(file, old_size)
             key, start = (delivery_id(digest, arrival) for digest in found)
             # Not the listing's: a bucket may have been given a new version since, or may unpack the file.
             size = file.stat().st_size
@@ -185,11 +185,13 @@ class Intake:
             self._take_repeated(key, arrival.name)
         else:
             delivery = self._describe(key, arrival)
-            parts = scratch / "parts"
-            parts.mkdir()
-            split = sources.split_file(
-                file, delivery.source, self._store.config.timezone, parts, name=delivery.name
-            )
+            if read and key not in state.deliveries:
+                parts, split = read.parts, read.split
+            else:
+                parts, zone = scratch / "parts", self._store.config.timezone
+                split = sources.split_file(file, delivery.source, zone, parts, name=delivery.name)
+            if isinstance(split, InputError):
+                raise split
             if arrival.has_changed():
                 return False
             delivery.reading, delivery.size, rows = split.reading, size, split.rows

@@ -33,16 +33,21 @@ class Container:
 
 
 def open_file(
-    file: Path, scratch: Path, encoding: str, is_header: Callable[[Sequence[str]], bool], is_log: bool = False
+    file: Path,
+    scratch: Path,
+    encoding: str,
+    is_header: Callable[[Sequence[str]], bool],
+    is_log: bool = False,
+    on_read: text.OnRead | None = None,
 ) -> Container:
     """With `is_log`, text that is neither JSON nor a table with a header is lines of a log."""
-    open_plain = partial(_open_plain, encoding=encoding, is_header=is_header, is_log=is_log)
+    open_plain = partial(_open_plain, encoding=encoding, is_header=is_header, is_log=is_log, on_read=on_read)
     if not zips.is_zip(file):
         start = text.unpacked_head(file, _START_BYTES)
         is_plain = text.is_plain(start, encoding) and not start.startswith(_PARQUET)
         # Lines of JSON are read in one pass, and so are unpacked on the way.
         if is_plain and ndjson.is_lines(start.removeprefix(text.BOM)):
-            return Container(partial(ndjson.read, file))
+            return Container(partial(text.lines, file, JSON_LINE, on_read))
         return open_plain(file, scratch)
     members = zips.members(file)
     if len(members) == 1:
@@ -83,7 +88,13 @@ def _zipped_batches(
 
 
 def _open_plain(
-    file: Path, scratch: Path, *, encoding: str, is_header: Callable[[Sequence[str]], bool], is_log: bool
+    file: Path,
+    scratch: Path,
+    *,
+    encoding: str,
+    is_header: Callable[[Sequence[str]], bool],
+    is_log: bool,
+    on_read: text.OnRead | None,
 ) -> Container:
     file = text.decompressed(file, scratch)
     if text.head(file, 4) == _PARQUET:
@@ -101,12 +112,12 @@ def _open_plain(
     first_lines = start.decode(errors="replace").lstrip().splitlines()[:20]
     is_table = any(is_header(re.split(r"[,;\t|]", line)) for line in first_lines[:1])
     if not is_table and not snowplow.is_enriched_tsv(start) and (is_log or log_lines.is_log(first_lines)):
-        return Container(partial(log_lines.read, file))
+        return Container(partial(log_lines.read, file, on_read))
 
     from usage_platform.sources.csv import bare, delimited, spaced
 
     if snowplow.is_enriched_tsv(start):
-        return Container(partial(bare.read, file, snowplow.TSV_COLUMNS), snowplow.TSV_COLUMNS)
+        return Container(partial(bare.read, file, snowplow.TSV_COLUMNS, on_read), snowplow.TSV_COLUMNS)
     file = spaced.as_tab_separated(file, scratch, is_header)
     layout = delimited.find_layout(file, scratch, is_header)
     file = delimited.with_plain_backslashes(file, layout, scratch)

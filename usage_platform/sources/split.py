@@ -4,13 +4,14 @@ import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
 from typing import Any
 from urllib.parse import unquote
 
@@ -28,6 +29,7 @@ from usage_platform.sources.measures import MEASURES
 from usage_platform.sources.parts import Parts, bytes_of
 from usage_platform.sources.reading import FAULT, JSON_LINE, RESERVED, UNDATED, holds_lines
 from usage_platform.sources.survey import Survey, none_is_a_hit
+from usage_platform.sources.text import OnRead
 
 # A file of this many rows and not one hit is being read the wrong way. Fewer may just be bad rows.
 _HOPELESS_ROWS = 10
@@ -47,8 +49,20 @@ class Split:
     properties: int = 0
 
 
-def split_file(file: Path, source: Source, timezone: str, into: Path, *, name: str) -> Split:
-    """Writes `into/<part>.parquet` for each part. Folders in `name` such as `os=Linux` become columns."""
+def split_file(
+    file: Path,
+    source: Source,
+    timezone: str,
+    into: Path,
+    *,
+    name: str,
+    on_read: OnRead | None = None,
+    stop: Event | None = None,
+) -> Split:
+    """Writes `into/<part>.parquet` for each part. Folders in `name` such as `os=Linux` become columns.
+
+    Once `stop` is set, it raises `CancelledError`.
+    """
     survey = Survey(source, timezone, name)
     with scratch_for(name, into) as scratch, closing(Parts(scratch)) as parts:
         opened = containers.open_file(
@@ -57,6 +71,7 @@ def split_file(file: Path, source: Source, timezone: str, into: Path, *, name: s
             source.encoding,
             lambda names: not survey.missing(names),
             source.format == "access_log",
+            on_read,
         )
         folders = _folder_columns(name, opened.names or ())
         if opened.names is not None:
@@ -68,6 +83,8 @@ def split_file(file: Path, source: Source, timezone: str, into: Path, *, name: s
 
         def batches() -> Iterator[pl.DataFrame]:
             for rows in opened.batches():
+                if stop and stop.is_set():
+                    raise CancelledError
                 yield rows.with_columns(
                     pl.lit(value, pl.String).alias(column) for column, value in folders.items()
                 )

@@ -2,7 +2,7 @@
 
 import io
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from usage_platform.sources.reading import ROW
 
 BOM = b"\xef\xbb\xbf"
 BLOCK_BYTES = 8 * MB
+# Is shown a file, a place in it, and the bytes that were just read there.
+OnRead = Callable[[Path, int, memoryview], None]
 _LF, _CR = b"\n\r"
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"} | {
@@ -95,10 +97,10 @@ def as_utf8(file: Path, encoding: str, scratch: Path) -> Path:
     return copy
 
 
-def lines(file: Path, column: str) -> Iterator[pl.DataFrame]:
+def lines(file: Path, column: str, on_read: OnRead | None = None) -> Iterator[pl.DataFrame]:
     """Batches of the lines that are not blank, with their numbers. The file may be compressed."""
     number = 1
-    for block in blocks(file):
+    for block in blocks(file, on_read):
         found, number = lines_in(block, column, number)
         yield found
 
@@ -118,13 +120,16 @@ def lines_in(block: pa.Buffer, column: str, number: int) -> tuple[pl.DataFrame, 
     return rows, number + found.len()
 
 
-def blocks(file: Path) -> Iterator[pa.Buffer]:
+def blocks(file: Path, on_read: OnRead | None = None) -> Iterator[pa.Buffer]:
     """A file's content in blocks that end with a line, unless that is too long.
 
     Bytes outside UTF-8 become `\\xe9`.
     """
+    offset, on_read = 0, None if _codec(file) else on_read
     for block in _raw_blocks(file):
-        content = pa.py_buffer(block)
+        if on_read:
+            on_read(file, offset, block.data)
+        content, offset = pa.py_buffer(block), offset + block.size
         try:
             _between(np.array([0, block.size]), content).validate(full=True)
         except pa.ArrowInvalid:

@@ -14,12 +14,12 @@ from usage_platform.sources.reading import ROW, SEPARATOR
 _END = "."
 
 
-def read(file: Path, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+def read(file: Path, names: Sequence[str], on_read: text.OnRead | None = None) -> Iterator[pl.DataFrame]:
     """Batches of rows, as `delimited.read` gives. A column is left out until some line has filled it."""
     layout, header = delimited.Layout("\t", "", None, names), "\t".join(names)
     filled: list[str] = []
     next_row, is_utf8 = 1, False
-    for block in text.blocks(file):
+    for block in text.blocks(file, on_read):
         content = b"".join((f"{header}\n".encode(), block))
         # That is how `blocks` spells a byte outside UTF-8.
         if not is_utf8 and b"\\" in content and b"\\x" in content:

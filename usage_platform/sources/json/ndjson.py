@@ -26,8 +26,7 @@ def is_lines(start: bytes) -> bool:
 
 
 def read(file: Path) -> Iterator[pl.DataFrame]:
-    """Only a file that `is_lines` may be compressed."""
-    start = text.unpacked_head(file, 1024).removeprefix(text.BOM)
+    start = text.head(file, 1024).removeprefix(text.BOM)
     return _document(file) if _DOCUMENT.match(start) else text.lines(file, JSON_LINE)
 
 

@@ -25,8 +25,8 @@ def is_log(first_lines: list[str]) -> bool:
     return faults.null_count() > 0 or any(re.search(_REQUEST, line) for line in first_lines[:1])
 
 
-def read(file: Path) -> Iterator[pl.DataFrame]:
-    return w3c.with_fields(text.lines(file, LOG_LINE))
+def read(file: Path, on_read: text.OnRead | None = None) -> Iterator[pl.DataFrame]:
+    return w3c.with_fields(text.lines(file, LOG_LINE, on_read))
 
 
 def reopened(rows: pl.DataFrame) -> pl.DataFrame:
