@@ -1,10 +1,11 @@
 """Reads large, new files ahead of their turn, since the start and the end of each keep only one core busy."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING
@@ -37,9 +38,6 @@ class ReadAhead:
         self._store, self._waiting = store, deque(arrivals)
         self._threads, self._stop = ThreadPoolExecutor(_FILES_AT_ONCE), Event()
         self._begun: dict[str, tuple[Future[Read], ExitStack]] = {}
-        if arrivals:
-            # Threads that load the same package at once can get in each other's way.
-            self._split_file = sources.split_file
         for _ in range(_FILES_AT_ONCE):
             self._begin_next()
 
@@ -55,6 +53,8 @@ class ReadAhead:
         with scratch:
             yield reading
         del self._begun[name]
+        if not self._begun:
+            _give_back_memory()
 
     def close(self) -> None:
         self._stop.set()
@@ -66,15 +66,23 @@ class ReadAhead:
         if self._waiting:
             arrival, scratch = self._waiting.popleft(), ExitStack()
             folder = scratch.enter_context(scratch_folder(self._store.root))
-            self._begun[arrival.name] = self._threads.submit(self._read, arrival, folder), scratch
+            # The readers are loaded here, since two threads that import one package can block each other.
+            split = partial(sources.split_file, timezone=self._store.config.timezone, stop=self._stop)
+            self._begun[arrival.name] = self._threads.submit(_read, split, arrival, folder), scratch
 
-    def _read(self, arrival: FileArrival, scratch: Path) -> Read:
-        file, parts, zone = arrival.local_copy(scratch), scratch / "parts", self._store.config.timezone
-        digest = Digest(file)
-        try:
-            split = self._split_file(
-                file, arrival.source, zone, parts, name=arrival.name, on_read=digest.offer, stop=self._stop
-            )
-        except InputError as error:
-            return Read(digest.up_to(), parts, error)
-        return Read(digest.up_to(), parts, split)
+
+def _read(split_file: Callable[..., "Split"], arrival: FileArrival, scratch: Path) -> Read:
+    file, parts = arrival.local_copy(scratch), scratch / "parts"
+    digest = Digest(file)
+    try:
+        split = split_file(file, arrival.source, into=parts, name=arrival.name, on_read=digest.offer)
+    except InputError as error:
+        return Read(digest.up_to(), parts, error)
+    return Read(digest.up_to(), parts, split)
+
+
+def _give_back_memory() -> None:
+    """Arrow keeps what it has freed, and a build has no use for that."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Event
+from threading import Event, Semaphore
 from typing import Any
 from urllib.parse import unquote
 
@@ -36,8 +35,11 @@ _HOPELESS_ROWS = 10
 # Below this, reading all columns once is quicker than a first look at a few.
 _SMALL_FILE_BYTES = 8 * MB
 # Judging a batch takes 15 ms or more, however few rows it has.
-BATCH_BYTES = 32 * MB
+BATCH_BYTES = 64 * MB
 _SAMPLE_LINES = 2_000
+_CORES = min(pl.thread_pool_size(), 4)
+# Shared by all files that are read at once: more batches than cores only take more memory and time.
+_FREE_CORE = Semaphore(_CORES)
 
 
 @dataclass
@@ -130,18 +132,21 @@ def scratch_for(name: str, parent: Path) -> Iterator[Path]:
 def _sort(batches: Callable[[], Iterator[pl.DataFrame]], survey: Survey, parts: Parts) -> None:
     """Reads the batches again if only a later row showed how the dates are written."""
 
+    def judge(copied: list[str] | None, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+        with _FREE_CORE:
+            return _judged(survey, copied, rows)
+
     def keep(judged: Future[tuple[pl.DataFrame, pl.Series]]) -> None:
         parts.add(*judged.result())
 
     # Reading, judging and writing each take one core, so they work on different batches at once.
-    ahead = min(pl.thread_pool_size(), 4)
-    with ThreadPoolExecutor(ahead) as judges, ThreadPoolExecutor(1) as writer:
+    with ThreadPoolExecutor(_CORES) as judges, ThreadPoolExecutor(1) as writer:
         pending: deque[Future[None]] = deque()
-        judge = None
-        for rows in _enlarged(batches()):
-            judge = judge or partial(_judged, survey, _copied_names(rows, survey))
-            pending.append(writer.submit(keep, judges.submit(judge, rows)))
-            if len(pending) > ahead + 1:
+        for number, rows in enumerate(_enlarged(batches())):
+            if not number:
+                copied = _copied_names(rows, survey)
+            pending.append(writer.submit(keep, judges.submit(judge, copied, rows)))
+            if len(pending) > _CORES:
                 pending.popleft().result()
         for kept in pending:
             kept.result()
