@@ -1,6 +1,7 @@
 """Mistyped paths, odd names, a poor locale and Ctrl-C."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -98,3 +99,13 @@ def test_a_command_with_nothing_to_build_loads_no_slow_library(project, word):
     done = subprocess.run(command, cwd=project.folder, capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert loaded & {"dagster", "duckdb", "pandera", "polars", "pyarrow"} == {"polars"}
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "10000"), ("dirty_decay_ms:7", "7")])
+def test_a_parent_that_has_imported_polars_does_not_undo_the_allocators_tuning(given, expected):
+    command = "import os, usage_platform.cli as c; c.tune_process(); import polars; print(os.environ)"
+    parent = f"import polars, subprocess, sys; subprocess.run([sys.executable, '-c', {command!r}])"
+    variables = {name: value for name, value in os.environ.items() if name != "_RJEM_MALLOC_CONF"}
+    variables |= {"_RJEM_MALLOC_CONF": given} if given else {}
+    shown = subprocess.check_output([sys.executable, "-c", parent], env=variables, text=True)
+    assert re.findall(r"dirty_decay_ms:(\d+)", shown)[-1] == expected

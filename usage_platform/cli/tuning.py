@@ -3,7 +3,11 @@
 import atexit
 import gc
 import os
+import re
 import sys
+
+_ALLOCATOR = "_RJEM_MALLOC_CONF"
+_POLARS_DEFAULTS = r"^(dirty_decay_ms:500,muzzy_decay_ms:-?\d+,?)+"
 
 
 def tune_process() -> None:
@@ -11,9 +15,10 @@ def tune_process() -> None:
     # Each day frees and takes the same large blocks. Handing them back to the system in between,
     # as polars' allocator does after half a second, costs a tenth of a run in page faults.
     # With one arena, a thread reuses what another has freed.
-    os.environ.setdefault(
-        "_RJEM_MALLOC_CONF", "dirty_decay_ms:10000,muzzy_decay_ms:0,narenas:1,oversize_threshold:0"
-    )
+    ours = "dirty_decay_ms:10000,muzzy_decay_ms:0,narenas:1,oversize_threshold:0"
+    # A parent that has imported polars hands down polars' defaults, in front of what the user has set.
+    users = re.sub(_POLARS_DEFAULTS, "", os.environ.get(_ALLOCATOR, ""))
+    os.environ[_ALLOCATOR] = f"{ours},{users}".rstrip(",")
     # Its threads spin from numpy's import on, and no matrix here is large enough for them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Looking for plugins reads the metadata of every installed package.

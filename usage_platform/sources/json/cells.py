@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from usage_platform.core import sparse
 from usage_platform.sources.json import objects, pairs
@@ -178,6 +177,7 @@ def _texts(cells: pl.Series) -> pl.Series:
 def _computed(texts: pl.Series, sql: str, argument: str) -> pl.Series:
     """An expression's value for each `text`. Null where that is no JSON."""
     import duckdb
+    import pyarrow as pa
 
     table = texts.to_frame("text").to_arrow(compat_level=pl.CompatLevel.newest())
     with _connection().cursor() as cursor:
