@@ -11,6 +11,7 @@ from tests.support import DERIVED, Project, assert_same_tables, hit
 from usage_platform.core import rare
 from usage_platform.core.hit import RARE, flatten
 from usage_platform.deliveries.intake import take_in
+from usage_platform.deliveries.repair import repair
 from usage_platform.pipeline import shards
 from usage_platform.pipeline.raw import pieces_of, read_day
 from usage_platform.pipeline.touched import find_scope
@@ -117,6 +118,24 @@ def test_a_correction_among_rare_properties_equals_a_rebuild(tmp_path):
     rebuilt.deliver(*hits)
     rebuilt.run(*late)
     assert_same_tables(corrected, rebuilt, {*DERIVED, "hits", "trash"})
+
+
+def test_a_lost_part_with_rare_properties_is_recovered_a_few_rows_at_a_time(tmp_path, monkeypatch):
+    hits = some_hits(random.Random(1), 300)
+    repaired, whole = Project(tmp_path / "repaired", **SETTINGS), Project(tmp_path / "whole", **SETTINGS)
+    repaired.run(*hits)
+    whole.run(*hits)
+    for file in (*repaired.folder.glob("inbox/*"), *repaired.folder.glob("warehouse/archive/*/*.parquet")):
+        file.unlink()
+    monkeypatch.setattr(files, "_CELLS_AT_ONCE", 2_000)
+    repair(repaired.store, print)
+    repaired.run()
+    repaired.build(repaired.plan().days)
+
+    assert holds_pairs(repaired)
+    assert_same_tables(repaired, whole, {*DERIVED, "hits", "trash"})
+    for file in repaired.folder.glob("warehouse/archive/*/*.parquet"):
+        assert RARE not in pl.read_parquet_schema(file)
 
 
 def test_a_hit_has_one_hash_in_pairs_and_in_columns():

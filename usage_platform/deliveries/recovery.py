@@ -7,14 +7,15 @@ from datetime import UTC, date, datetime
 
 import polars as pl
 
-from usage_platform.core.hit import FIELDS, flatten, is_open_field, with_fields
+from usage_platform.core import rare
+from usage_platform.core.hit import FIELDS, RARE, with_fields
 from usage_platform.deliveries.erasure import erase
 from usage_platform.deliveries.matching import keys_of_hits, keys_of_piece, recurring
 from usage_platform.deliveries.rejections import rejected_rows
 from usage_platform.deliveries.rewriting import all_pieces, select_rows, write_parts
 from usage_platform.sources.reading import FAULT, MALFORMED, ROW, UNDATED, VERSION, Reading
 from usage_platform.store import Store
-from usage_platform.store.files import count_rows, scan_files
+from usage_platform.store.files import count_rows, read_file, rows_at_once, scan_files
 from usage_platform.store.manifest import Delivery
 from usage_platform.store.members import file_names
 from usage_platform.store.state import State
@@ -96,7 +97,7 @@ def _only_in_tables(store: Store, state: State, day: date) -> pl.DataFrame:
     ]
     if not files:
         return pl.DataFrame()
-    rows = with_fields(flatten(scan_files(files)).collect(), FIELDS)
+    rows = with_fields(rare.concat(list(map(read_file, files))), FIELDS)
     keys, record = keys_of_hits(rows), state.days.get(day)
     counted = (pl.col("system.status") != DUPLICATE).sum().over("content").clip(1)
     rows = rows.with_columns(keys["content"]).with_columns(counted=counted)
@@ -132,8 +133,13 @@ def _as_files(rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         .otherwise(0)
     )
     for file in rows.with_columns(copy=copy).partition_by("copy"):
-        filled = [name for name in file.columns if is_open_field(name) and file[name].count()]
-        yield file.select(*FIELDS, *filled, pl.int_range(1, pl.len() + 1).alias(ROW))
+        filled = pl.selectors.by_name(*sorted(rare.filled_fields(file)), RARE, require_all=False)
+        yield file.select(*FIELDS, filled, pl.int_range(1, pl.len() + 1).alias(ROW))
+
+
+def _spread(rows: pl.DataFrame, fields: Collection[str]) -> Iterator[pl.DataFrame]:
+    """The rows with a column for each of the fields, as many at a time as fit in memory."""
+    return (rare.spread(each, fields) for each in rows.iter_slices(rows_at_once(len(fields))))
 
 
 def _only_in_rejected(store: Store, state: State) -> pl.DataFrame:
@@ -155,6 +161,7 @@ def _archive(store: Store, state: State, part: str, rows: pl.DataFrame, owners: 
     reading = Reading(
         "native", {}, None, day_timezone=state.timezone or store.config.timezone, version=VERSION
     )
+    fields = rare.filled_fields(rows)
     delivery = Delivery(
         name=only.name if only else f"{_NO_FILE}/{part}/{key[:6]}",
         source=first.source
@@ -162,7 +169,8 @@ def _archive(store: Store, state: State, part: str, rows: pl.DataFrame, owners: 
         else store.config.sources[0].model_copy(update={"path": None, "table": None}),
         received=first.received if first else datetime.now(UTC),
         reading=asdict(reading),
-        parts=write_parts(store, key, {part: [rows]}),
+        parts=write_parts(store, key, {part: _spread(rows, fields)}),
+        properties=len(fields),
         lineage=state.lineage_of(min(owners)) if only else None,
         recovered_for=list(owners) or [_NO_FILE],
     )

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from usage_platform import sources
+from usage_platform.core import rare
 from usage_platform.core.errors import DamagedStoreError, PastLimitError, StoreError
 from usage_platform.core.hit import FIELDS, flatten, with_fields
 from usage_platform.sources.json import parsed_copy
@@ -86,7 +87,7 @@ class Piece:
         """The rows as hits. Give `rows` if they are read already."""
         rows = self.read_parsed() if rows is None else rows
         if self.is_recovered and MALFORMED not in rows:
-            return with_fields(rows.drop(ROW), FIELDS)
+            return rare.concat([with_fields(rows.drop(ROW), FIELDS)])
         try:
             return sources.to_hits(rows, self.reading, key)
         except Refusal as refusal:
