@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from usage_platform.cli import app
+from usage_platform.cli import make_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -36,7 +36,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_command_is_listed_and_every_option_shown_exists():
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     listed = (ROOT / "docs" / "running.md").read_text()
     assert [name for name in commands if not re.search(rf"`{name}[ `]", listed)] == []
     for page in PAGES:

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from tests.support import SHARED, Project, at, hit, needs_shared_data
 from usage_platform.analysis.sql import query
 from usage_platform.analysis.statement import check_query, table_names
-from usage_platform.cli import app
+from usage_platform.cli import make_app
 from usage_platform.cli.output import write_frame
 from usage_platform.config import Config, parse_config
 from usage_platform.core.errors import StoreError, UsageError
@@ -49,7 +49,7 @@ def rows(sql, project):
 
 def command(project, *arguments, **options):
     file = str(project.config.file)
-    return CliRunner().invoke(app, ["query", "--config", file, *arguments], **options)
+    return CliRunner().invoke(make_app(), ["query", "--config", file, *arguments], **options)
 
 
 @pytest.mark.parametrize(

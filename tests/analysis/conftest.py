@@ -5,7 +5,7 @@ from tests.analysis import journeys
 from tests.analysis.reference import SETTINGS, Reference, random_hits
 from tests.support import Project, hit
 from usage_platform.analysis import conversion_credit, history, outcomes, page_usage
-from usage_platform.cli import app
+from usage_platform.cli import make_app
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +32,7 @@ def young(tmp_path):
 def command():
     def call(project, *words):
         config = ["--config", str(project.config.file)]
-        return CliRunner().invoke(app, [*map(str, words), *config], catch_exceptions=False)
+        return CliRunner().invoke(make_app(), [*map(str, words), *config], catch_exceptions=False)
 
     return call
 

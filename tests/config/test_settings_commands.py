@@ -10,7 +10,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from usage_platform.cli import app
+from usage_platform.cli import make_app
 from usage_platform.config import load_config
 from usage_platform.core.errors import ConfigError, UsageError
 
@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def call(*words):
-    return CliRunner().invoke(app, [*map(str, words)], catch_exceptions=False)
+    return CliRunner().invoke(make_app(), [*map(str, words)], catch_exceptions=False)
 
 
 def written(folder, text):

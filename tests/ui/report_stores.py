@@ -6,7 +6,7 @@ from datetime import timedelta
 from typer.testing import CliRunner
 
 from tests.support import Project, hit
-from usage_platform.cli import app
+from usage_platform.cli import make_app
 
 OFFER = "spring-sale-2026-newsletter-for-existing-customers-of-the-northern-region-"
 HOSTILE = "</td></svg><script>document.title = 'run'</script>'\" --x"
@@ -17,7 +17,7 @@ def view(client, day, path="/", **fields):
 
 
 def demo(folder):
-    assert CliRunner().invoke(app, ["demo", str(folder)], catch_exceptions=False).exit_code == 0
+    assert CliRunner().invoke(make_app(), ["demo", str(folder)], catch_exceptions=False).exit_code == 0
 
 
 def three_days(folder):

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from tests.ui.conftest import SCREENSHOTS
 from tests.ui.report_figures import CHECKS, before, number, table_of
 from tests.ui.report_stores import STORES
-from usage_platform.cli import app
+from usage_platform.cli import make_app
 
 pytestmark = pytest.mark.browser
 
@@ -98,7 +98,7 @@ def report(request, stores, browser):
     building.result()
 
     def run(*words):
-        done = CliRunner().invoke(app, [*words, "--config", str(folder / "usage.yaml")])
+        done = CliRunner().invoke(make_app(), [*words, "--config", str(folder / "usage.yaml")])
         assert done.exit_code == 0, done.output
         return done.stdout
 

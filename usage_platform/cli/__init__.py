@@ -61,7 +61,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
 )
 
 
-def _make_app(only: str | None = None) -> typer.Typer:
+def make_app(only: str | None = None) -> typer.Typer:
     """typer takes its time over each command, so the others are left out if `only` names one."""
     made = typer.Typer(
         help="Turns raw analytics hits into sessions, people, active users and retention.",
@@ -78,14 +78,11 @@ def _make_app(only: str | None = None) -> typer.Typer:
     return made
 
 
-app = _make_app()
-
-
 def main() -> None:
     tune_process()
     use_utf8()
     try:
-        _make_app(*sys.argv[1:2])()
+        make_app(*sys.argv[1:2])()
     except UsagePlatformError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_code)
