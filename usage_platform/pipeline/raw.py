@@ -27,7 +27,7 @@ from usage_platform.store import Store
 from usage_platform.store.files import rows_at_once
 from usage_platform.store.pieces import Piece
 from usage_platform.store.state import State
-from usage_platform.tables.ordering import DELIVERY
+from usage_platform.tables.ordering import DELIVERY, is_shared
 
 _SCHEMA = {"submission_date": pl.Date(), **FIELDS}
 _FILE, _DIGEST = "_file", "_digest"
@@ -87,8 +87,7 @@ def combine(frames: Sequence[tuple[str, pl.DataFrame]]) -> pl.DataFrame:
 def _is_copy(digests: pl.Series, files: pl.Series | None) -> pl.Series:
     """Whether an earlier row of the same file has this row's digest."""
     keys = digests if files is None else digests ^ files.hash()
-    ascending = keys.drop_nulls().sort()
-    suspects = keys.is_in(ascending.filter(ascending == ascending.shift()).implode()).arg_true()
+    suspects = is_shared(keys).arg_true()
     copies = suspects.filter(~keys.gather(suspects).is_first_distinct())
     return pl.repeat(False, keys.len(), eager=True).scatter(copies, True)
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from usage_platform.sources import limits
 from usage_platform.sources.limits import MB, Refusal
 from usage_platform.sources.reading import ROW
+from usage_platform.sources.values.series import all_start_visibly
 
 BOM = b"\xef\xbb\xbf"
 BLOCK_BYTES = 8 * MB
@@ -112,8 +113,7 @@ def lines_in(block: pa.Buffer, column: str, number: int) -> tuple[pl.DataFrame, 
     if (too_long := numbers.filter(found.str.len_bytes() > limits.LINE_BYTES)).len():
         raise limits.line_too_long(f"line {too_long[0]:,}")
     rows = pl.DataFrame({ROW: numbers, column: found})
-    # A line that starts with visible ASCII is not blank, and a comparison tells that at a glance.
-    if not ((found >= "!") & (found < "\x7f")).all():
+    if not all_start_visibly(found):
         # Files joined with `cat` have a byte order mark at the start of any line.
         found = found.str.strip_prefix(BOM.decode()) if found.str.starts_with(BOM.decode()).any() else found
         rows = rows.with_columns(found.alias(column)).filter(found.str.contains(r"[^\s\x1a]"))

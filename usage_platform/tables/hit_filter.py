@@ -8,7 +8,7 @@ from usage_platform.config import Config, rules
 from usage_platform.core import rare
 from usage_platform.core.hit import IS_COPY, is_usable_client_id
 from usage_platform.tables.money import CONVERTED
-from usage_platform.tables.ordering import DELIVERY, TIMELINE, Timeline
+from usage_platform.tables.ordering import DELIVERY, TIMELINE, Timeline, is_shared
 from usage_platform.tables.table import Day, Step
 
 KEPT, FILTER, FILTER_REGEXP, NO_CLIENT_ID, DUPLICATE = range(5)
@@ -115,12 +115,9 @@ def _duplicates(raw: pl.DataFrame, timeline: Timeline) -> pl.Series:
 
 def _repeats_by_id(raw: pl.DataFrame, timeline: Timeline) -> pl.Series:
     """The rows that follow an earlier one with the same client and `hit_id`."""
-    has_id = raw["hit_id"].is_not_null()
-    hashes = raw["hit_id"].hash() ^ timeline.clients.hash()
-    ascending = hashes.filter(has_id).sort()
-    shared = ascending.filter(ascending == ascending.shift())
+    hashes = (raw["hit_id"].hash() ^ timeline.clients.hash()).set(raw["hit_id"].is_null(), None)
     # Hashes only narrow the search: the ids themselves decide.
-    suspects = timeline.order.filter((hashes.is_in(shared.implode()) & has_id).gather(timeline.order))
+    suspects = timeline.order.filter(is_shared(hashes).gather(timeline.order))
     is_first = raw.select("client_id", "hit_id")[suspects].select(pl.struct(pl.all()).is_first_distinct())
     return suspects.filter(~is_first.to_series())
 

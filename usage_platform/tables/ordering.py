@@ -42,6 +42,12 @@ def _first_rows(values: pl.Series) -> pl.Series:
     return values.to_frame("value").with_row_index("row").select(pl.min("row").over("value")).to_series()
 
 
+def is_shared(hashes: pl.Series) -> pl.Series:
+    """Whether another row has each row's hash. Where few do, a sort finds them sooner than grouping."""
+    ascending = hashes.drop_nulls().sort()
+    return hashes.is_in(ascending.filter(ascending == ascending.shift()).implode()).fill_null(False)
+
+
 def detached(frame: Frame) -> Frame:
     """Copies the text, so that a few rows do not keep alive the buffers of all those they were taken from."""
     return frame.with_columns(_COPIED_TEXT)

@@ -15,6 +15,7 @@ import pyarrow.csv
 from usage_platform.sources import limits, text
 from usage_platform.sources.limits import Refusal
 from usage_platform.sources.reading import FAULT, MALFORMED, RESERVED, ROW, SEPARATOR, UNNAMED
+from usage_platform.sources.values.series import all_start_visibly
 
 _SAMPLE_LINES = 100
 _TITLE_LINES = 30
@@ -246,8 +247,8 @@ def _are_whole_rows(cells: list[str], layout: Layout) -> bool:
 
 
 def has_filled_column(rows: pl.DataFrame) -> bool:
-    """Whether one column plainly shows that no row is blank: all its cells start with visible ASCII."""
-    return any(((cells >= "!") & (cells < "\x7f")).all() for cells in rows if not cells.null_count())
+    """Whether one column plainly shows that no row is blank."""
+    return any(map(all_start_visibly, rows))
 
 
 def _without_blanks(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:

@@ -19,7 +19,7 @@ from usage_platform.sources.formats.format import (
 )
 from usage_platform.sources.reading import Reading
 from usage_platform.sources.values.currencies import shown_in
-from usage_platform.sources.values.distinct import distinct_values
+from usage_platform.sources.values.distinct import per_value
 from usage_platform.sources.values.series import as_truths, first_of, label, matches, only
 
 _CALLS = ("track", "page", "screen", "identify", "group", "alias")
@@ -45,9 +45,12 @@ _NO_PROPERTY = (
 
 def _call(columns: Columns, reading: Reading) -> pl.Series:
     """Each row's type of call. A warehouse has a table for each type, and so no column for it."""
-    types, places = distinct_values(columns.text("type"))
-    types = types.str.to_lowercase()
-    named = only(types, types.is_in(_CALLS)).gather(places)
+
+    def known(types: pl.Series) -> pl.Series:
+        types = types.str.to_lowercase()
+        return only(types, types.is_in(_CALLS))
+
+    named = per_value(known, columns.text("type"))
     if not named.null_count():
         return named
 

@@ -65,6 +65,11 @@ def first_in_list(values: pl.Series) -> pl.Series:
     return only(values, is_list).str.json_path_match("$[0]").zip_with(is_list, values)
 
 
+def all_start_visibly(values: pl.Series) -> bool:
+    """Whether every text starts with visible ASCII, which shows at a glance that none is blank."""
+    return not values.null_count() and ((values >= "!") & (values < "\x7f")).all()
+
+
 def has_padding(values: pl.Series) -> bool:
     """Whether any text starts or ends with white space."""
     # Looking at two bytes rules out nearly every text.
