@@ -131,7 +131,8 @@ def test_any_overlap_of_steps_and_ties_finds_the_best_attempt(seed):
 
 
 def test_hashes_that_share_a_slot_keep_their_own_numbers():
-    hashes = np.array([(high << 40) + 30 for high in (1, 2, 1, 3, 4, 2)], np.uint64)
+    # They want the last slot, and share the low bits by which a block finds its repeats.
+    hashes = np.array([(255 << 56) + (middle << 40) for middle in (1, 2, 1, 3, 4, 2)], np.uint64)
     numbering = Numbering(8)
     numbering.alias(hashes[4:5], hashes[:1])
     numbers = [*numbering.number(hashes[:3]), *numbering.number(hashes[3:])]

@@ -1,6 +1,6 @@
 """Reads a funnel's hits a few days at a time, and finds each user's best attempt."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from itertools import starmap
 
@@ -56,18 +56,20 @@ class Search:
 
         # The hits that an attempt may still take, by the moment until which it may.
         recent: dict[datetime, StepRuns] = {}
-        unsettled, due = list[Integers](), self._opens + window
+        # The users that are not settled, by the moment until which they were.
+        unsettled: dict[datetime, Integers] = {}
+        due = self._opens + window
         batches = history.batches(self._scope.first, day_of(self._closes + window, self._zone))
         numbered = ahead(map(self._take_in, ahead(starmap(read, batches))), most=4)
-        for (_, last), hits in zip(batches, numbered, strict=True):
-            end = start_of(last + DAY, self._zone)
-            recent[end + window] = hits
-            unsettled.append(self.best.advance(hits, length))
+        for (first, last), hits in zip(batches, numbered, strict=True):
+            start, end = (start_of(day, self._zone) for day in (first, last + DAY))
+            recent[end + window], unsettled[start] = hits, self.best.advance(hits, length)
             # Following goes through a whole window of hits, so it is done once in each.
             if end >= due or last == batches[-1][1]:
-                self._follow_in_full(np.concatenate(unsettled), recent.values(), length)
+                for found, moments in follow(self._hits_of(unsettled, recent), len(self._steps), length):
+                    self.best.offer(found, moments)
                 recent = {until: each for until, each in recent.items() if until > end}
-                unsettled, due = [], end + window
+                unsettled, due = {}, end + window
 
     def _runs(self, first: date, last: date, cutoff: datetime) -> pl.LazyFrame | None:
         """The days' `event_times`, if one `tstamp` for each run tells the steps of all its hits."""
@@ -80,15 +82,19 @@ class Search:
         moment = pl.col("tstamps").list.first() if is_divided else pl.lit(start, TIMESTAMP)
         return None if runs is None else runs.with_columns(tstamp=moment)
 
-    def _follow_in_full(self, users: Integers, parts: Iterable[StepRuns], window: int) -> None:
-        if not len(users):
-            return
-        is_chosen = np.zeros(users.max() + 2, bool)
-        is_chosen[users] = True
-        theirs = (each.hits(np.flatnonzero(is_chosen.take(each.lanes, mode="clip"))) for each in parts)
-        hits = StepHits(*map(np.concatenate, zip(*theirs, strict=True)))
-        for found, moments in follow(hits, len(self._steps), window):
-            self.best.offer(found, moments)
+    def _hits_of(self, unsettled: dict[datetime, Integers], recent: dict[datetime, StepRuns]) -> StepHits:
+        """The hits that a better attempt of these users could take."""
+        # A user's hits count from a window before it became unsettled, and from its first step on.
+        is_chosen, has_begun = np.zeros((2, self.numbering.most), bool)
+        parts = []
+        for until, runs in recent.items():
+            for since in [each for each in unsettled if each < until]:
+                is_chosen[unsettled.pop(since)] = True
+            rows = np.flatnonzero(is_chosen.take(runs.lanes))
+            users, steps = runs.lanes.take(rows), runs.steps.take(rows)
+            has_begun[users.compress(steps & 1)] = True
+            parts.append(runs.hits(rows.compress(has_begun.take(users) & (steps > 0))))
+        return StepHits(*map(np.concatenate, zip(*parts, strict=True)))
 
     def within_sessions(self) -> None:
         # A session ends on the day after its start at the latest, and a passive hit may follow its end.

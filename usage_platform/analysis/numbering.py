@@ -9,6 +9,8 @@ Integers = NDArray[np.int64]
 _EMPTY = -1
 # So many rows fit the processor's cache.
 _BLOCK_ROWS = 1 << 16
+# And so many slots, which lie apart.
+_BLOCK_SLOTS = 1 << 14
 
 
 class Numbering:
@@ -59,24 +61,25 @@ class Numbering:
         self._aliases[own] = theirs
 
     def _look_up(self, hashes: Hashes) -> Integers:
-        slots = hashes.view(np.int64) & (len(self._slots) - 1)
-        numbers = self._claim(slots, hashes)
+        # By the high bits, so that hashes in order pass through the table in order.
+        slots = (hashes >> (65 - len(self._slots).bit_length())).view(np.int64)
+        numbers = np.empty_like(slots)
+        for start in range(0, len(slots), _BLOCK_SLOTS):
+            block = slice(start, start + _BLOCK_SLOTS)
+            numbers[block] = self._claim(slots[block], hashes[block])
         rows = np.flatnonzero(self._owners.take(numbers) != hashes)
         while len(rows):
+            slots[rows] = tried = (slots.take(rows) + 1) & (len(self._slots) - 1)
             wanted = hashes.take(rows)
-            # Each hash has a stride of its own, which keeps the chains short.
-            slots[rows] = tried = (slots.take(rows) + ((wanted >> 32).view(np.int64) | 1)) & (
-                len(self._slots) - 1
-            )
             numbers[rows] = found = self._claim(tried, wanted)
             rows = rows.compress(self._owners.take(found) != wanted)
         rows = np.flatnonzero(numbers < len(self._aliases))
         numbers[rows] = self._aliases.take(numbers.take(rows))
         return numbers
 
-    def _claim(self, slots: Integers, hashes: Hashes) -> Integers:
+    def _claim(self, slots: Integers, hashes: Hashes) -> NDArray[np.int32]:
         """The numbers in these slots, once each empty one is given to one of the hashes that want it."""
-        numbers = self._slots.take(slots).astype(np.int64)
+        numbers = self._slots.take(slots)
         rows = np.flatnonzero(numbers == _EMPTY)
         empty = slots.take(rows)
         # Of the rows that want one slot, the last to write to it wins.

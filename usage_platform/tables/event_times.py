@@ -42,7 +42,10 @@ def _compute(day: Day) -> pl.DataFrame:
     # One integer is grouped in half the time.
     both = (pl.col("client").cast(pl.Int64) * (1 << 32) + pl.col("event").to_physical()).alias("both")
     others = counted.filter(pl.col("revenue").is_null()).group_by(both, maintain_order=True)
-    # A reader of the paid runs, which come first, skips the other files.
     parts = [paid.agg("tstamps"), others.agg(pl.first("client", "event"), "tstamps")]
     runs = pl.concat(parts, how="diagonal").collect(engine="in-memory")
+    # A reader of the paid runs, which come first, skips the rest. One that looks clients up by their hashes
+    # passes through its memory in order.
+    is_unpaid = runs["revenue"].is_null().cast(pl.UInt64)
+    runs = runs[(is_unpaid * (1 << 63) + (timeline.client_ids.hash() // 2).gather(runs["client"])).arg_sort()]
     return runs.with_columns(timeline.client_ids.gather(runs["client"]), submission_date=pl.lit(day.date))
