@@ -58,7 +58,7 @@ def status(
     if ids:
         from usage_platform.tables.id_links import over_limit
 
-        over = over_limit(store.tables.scan("id_links")).collect().sort("field", "value").rows()
+        over = over_limit(store.tables.scan("id_links")).rows()
         lines += [
             "Over their stitching limits:",
             *(f"  {field} {value} ({state.pseudonym(value)})" for field, value in over),

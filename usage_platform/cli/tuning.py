@@ -26,7 +26,7 @@ def tune_process() -> None:
     # A thread that comes back from polars or DuckDB would wait 5 ms for one that runs Python.
     sys.setswitchinterval(0.0005)
     # Importing Dagster makes a million objects and no garbage, and would set off a collection for each 700.
-    gc.set_threshold(500_000)
+    gc.set_threshold(1_000_000)
     # Nor is there any point in searching them for cycles as the process ends.
     atexit.register(gc.freeze)
 

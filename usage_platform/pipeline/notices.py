@@ -412,9 +412,9 @@ def ids_are_within_limits(facts: Facts) -> Iterator[Notice]:
     from usage_platform.store.files import scan_files
     from usage_platform.tables.id_links import over_limit
 
+    dtypes = facts.store.catalog["id_links"].dtypes
     files = [file for day in facts.store.tables.files("id_links", facts.plan.fresh).values() for file in day]
-    over = over_limit(scan_files(files)).collect().sort("field", "value").rows() if files else []
-    if over:
+    if files and (over := over_limit(scan_files(files, dtypes)).rows()):
         yield Notice(
             f"Over their stitching limits: {len(over):,} of the ids. They show here by a keyed hash. "
             f"To spell them out: {command(facts.config, 'status --ids')}",

@@ -215,11 +215,14 @@ def connected(
     yield circle
 
 
-def over_limit(links: pl.LazyFrame) -> pl.LazyFrame:
+def over_limit(links: pl.LazyFrame) -> pl.DataFrame:
     """The ids that link nobody: `field` and `value`. An alias can bring a client back within its limit."""
-    values = links.filter("has_too_many_clients").select(field="ids." + pl.col("key"), value="value")
-    ever = links.join(links.filter("has_too_many_values"), on="client_id", how="semi")
-    still = ever.filter(
-        "has_too_many_values", pl.col("submission_date") == pl.max("submission_date").over("client_id")
-    )
-    return pl.concat([values, still.select(field=pl.lit("client_id"), value="client_id")]).unique()
+    columns = ["client_id", "key", "value", "has_too_many_clients", "has_too_many_values"]
+    marked = links.filter(pl.any_horizontal(columns[-2:])).select(columns).collect()
+    found = [marked.filter("has_too_many_clients").select(field="ids." + pl.col("key"), value="value")]
+    if (clients := marked.filter("has_too_many_values")).height:
+        still = links.join(clients.lazy(), on="client_id", how="semi").filter(
+            "has_too_many_values", pl.col("submission_date") == pl.max("submission_date").over("client_id")
+        )
+        found.append(still.select(field=pl.lit("client_id"), value="client_id").collect())
+    return pl.concat(found).unique().sort("field", "value")

@@ -1,7 +1,7 @@
 """The local store's tables: `<table>/<day>/part-<samples>.parquet` under one folder."""
 
-import glob
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -22,6 +22,7 @@ from usage_platform.tables.catalog import Catalog
 from usage_platform.tables.table import Table
 
 _NEAR_FILES = 3
+_DAY, _PART = re.compile("[0-9]{4}-[0-9]{2}-[0-9]{2}"), re.compile(r"part-.*\.parquet")
 
 
 class ParquetTables(TableStore):
@@ -39,7 +40,7 @@ class ParquetTables(TableStore):
         self._undo_broken_swaps()
 
     def files(self, table: str, days: Iterable[date] | None = None) -> dict[date, list[str]]:
-        return {day: _parts(folder) for day, folder in sorted(self._day_folders(table, days).items())}
+        return {day: _parts(folder) for day, folder in sorted(self._day_paths(table, days).items())}
 
     def rejected_files(self) -> list[str]:
         return _parts(self._folder / "rejected")
@@ -96,7 +97,7 @@ class ParquetTables(TableStore):
         return list(old)
 
     def lost_days(self, state: State) -> set[date]:
-        folders = {self.catalog[name].name: self._day_folders(name) for name in self.stored}
+        folders = {self.catalog[name].name: self._day_paths(name) for name in self.stored}
         return {
             day
             for day, record in state.days.items()
@@ -117,14 +118,17 @@ class ParquetTables(TableStore):
     def seal_of_rejected(self) -> str | None:
         return seal_of(map(Path, files)) if (files := self.rejected_files()) else None
 
-    def _day_folders(self, table: str, days: Iterable[date] | None = None) -> dict[date, Path]:
+    def _day_folders(self, table: str) -> dict[date, Path]:
+        return {day: Path(folder) for day, folder in self._day_paths(table).items()}
+
+    def _day_paths(self, table: str, days: Iterable[date] | None = None) -> dict[date, str]:
         names = ("hits", "hits_longterm") if table == "hits_all" else (table,)
         wanted = None if days is None else set(map(str, days))
         return {
-            date.fromisoformat(day): folder / day
-            for folder in (self._folder / name for name in names)
-            for day in _names_in(folder, "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]")
-            if wanted is None or day in wanted
+            date.fromisoformat(day.name): day.path
+            for name in names
+            for day in _entries(self._folder / name, _DAY)
+            if wanted is None or day.name in wanted
         }
 
     def _replace(self, target: Path, new: Path) -> None:
@@ -190,11 +194,9 @@ class _ClientRows(ClientRows):
         return _parts(folders[day]) if day in folders else []
 
 
-def _is_whole(day: Path, seal: str | None) -> bool:
+def _is_whole(day: str, seal: str | None) -> bool:
     """Whether a day's files have their sealed size, or else hold every sample and end as Parquet does."""
-    files = [
-        file for file in os.scandir(day) if file.name.startswith("part-") and file.name.endswith(".parquet")
-    ]
+    files = _entries(day, _PART)
     if seal:
         return sum(file.stat().st_size for file in files) == size_of(seal)
     return sum(len(samples_of(file.name)) for file in files) >= len(ALL_SAMPLES) and all(map(_has_end, files))
@@ -206,10 +208,13 @@ def _has_end(file: os.DirEntry[str]) -> bool:
         return stream.read() == b"PAR1"
 
 
-def _parts(folder: Path) -> list[str]:
-    return [f"{folder}{os.sep}{name}" for name in sorted(_names_in(folder, "part-*.parquet"))]
+def _parts(folder: Path | str) -> list[str]:
+    return sorted(file.path for file in _entries(folder, _PART))
 
 
-def _names_in(folder: Path, pattern: str) -> list[str]:
-    """Several times as quick as `Path.glob`, and every command lists every day."""
-    return glob.glob(pattern, root_dir=folder)  # noqa: PTH207
+def _entries(folder: Path | str, name: re.Pattern[str]) -> list[os.DirEntry[str]]:
+    """Lists what has such a name. Several times as quick as `glob`, and every command lists every day."""
+    try:
+        return [entry for entry in os.scandir(folder) if name.fullmatch(entry.name)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
