@@ -1,5 +1,6 @@
 """Reads a funnel's hits a few days at a time, and finds each user's best attempt."""
 
+from collections import deque
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from itertools import starmap
@@ -86,10 +87,10 @@ class Search:
         """The hits that a better attempt of these users could take."""
         # A user's hits count from a window before it became unsettled, and from its first step on.
         is_chosen, has_begun = np.zeros((2, self.numbering.most), bool)
-        parts = []
+        parts, coming = [], deque(unsettled)
         for until, runs in recent.items():
-            for since in [each for each in unsettled if each < until]:
-                is_chosen[unsettled.pop(since)] = True
+            while coming and coming[0] < until:
+                is_chosen[unsettled[coming.popleft()]] = True
             rows = np.flatnonzero(is_chosen.take(runs.lanes))
             users, steps = runs.lanes.take(rows), runs.steps.take(rows)
             has_begun[users.compress(steps & 1)] = True

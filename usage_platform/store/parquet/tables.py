@@ -40,7 +40,7 @@ class ParquetTables(TableStore):
         self._undo_broken_swaps()
 
     def files(self, table: str, days: Iterable[date] | None = None) -> dict[date, list[str]]:
-        return {day: _parts(folder) for day, folder in sorted(self._day_paths(table, days).items())}
+        return {day: _parts(folder) for day, folder in sorted(self._day_folders(table, days).items())}
 
     def rejected_files(self) -> list[str]:
         return _parts(self._folder / "rejected")
@@ -51,7 +51,7 @@ class ParquetTables(TableStore):
         written = 0
         for day, folder in staged.items():
             is_old = aged_before is not None and day < aged_before
-            target = homes.get(day, self._folder / ("hits_longterm" if is_old else table) / str(day))
+            target = Path(homes.get(day, self._folder / ("hits_longterm" if is_old else table) / str(day)))
             written += sum(Path(part).stat().st_size for part in _parts(Path(str(folder))))
             self._replace(target, Path(str(folder)))
         return Transfer(bytes_written=written)
@@ -85,7 +85,7 @@ class ParquetTables(TableStore):
 
     def drop_table(self, table: str) -> None:
         for folder in self._day_folders(table).values():
-            self._remove(folder)
+            self._remove(Path(folder))
         # Anything else in it is not ours.
         with suppress(OSError):
             (self._folder / table).rmdir()
@@ -93,11 +93,11 @@ class ParquetTables(TableStore):
     def age_hits(self, before: date) -> list[date]:
         old = {day: folder for day, folder in sorted(self._day_folders("hits").items()) if day < before}
         for day, folder in old.items():
-            self._replace(self._folder / "hits_longterm" / str(day), folder)
+            self._replace(self._folder / "hits_longterm" / str(day), Path(folder))
         return list(old)
 
     def lost_days(self, state: State) -> set[date]:
-        folders = {self.catalog[name].name: self._day_paths(name) for name in self.stored}
+        folders = {self.catalog[name].name: self._day_folders(name) for name in self.stored}
         return {
             day
             for day, record in state.days.items()
@@ -118,10 +118,7 @@ class ParquetTables(TableStore):
     def seal_of_rejected(self) -> str | None:
         return seal_of(map(Path, files)) if (files := self.rejected_files()) else None
 
-    def _day_folders(self, table: str) -> dict[date, Path]:
-        return {day: Path(folder) for day, folder in self._day_paths(table).items()}
-
-    def _day_paths(self, table: str, days: Iterable[date] | None = None) -> dict[date, str]:
+    def _day_folders(self, table: str, days: Iterable[date] | None = None) -> dict[date, str]:
         names = ("hits", "hits_longterm") if table == "hits_all" else (table,)
         wanted = None if days is None else set(map(str, days))
         return {
