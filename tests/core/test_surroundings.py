@@ -101,6 +101,18 @@ def test_a_command_with_nothing_to_build_loads_no_slow_library(project, word):
     assert loaded & {"dagster", "duckdb", "pandera", "polars", "pyarrow"} == {"polars"}
 
 
+@pytest.mark.parametrize(
+    "setup", ["", "import usage_platform.cli as c; c.tune_process()"], ids=["python", "cli"]
+)
+def test_loading_numpy_beside_a_reading_thread_leaves_the_environment_alone(setup):
+    # A thread of polars that reads a variable while another is set may crash the process.
+    watch = "sys.addaudithook(lambda event, values: event in ('os.putenv', 'os.unsetenv') and print(values))"
+    lines = [setup, "import sys, usage_platform.analysis.overlap", watch, "import numpy", "print('loaded')"]
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS")}
+    shown = subprocess.check_output([sys.executable, "-c", "\n".join(lines)], env=variables, text=True)
+    assert shown == "loaded\n"
+
+
 @pytest.mark.parametrize(("given", "expected"), [(None, "10000"), ("dirty_decay_ms:7", "7")])
 def test_a_parent_that_has_imported_polars_does_not_undo_the_allocators_tuning(given, expected):
     command = "import os, usage_platform.cli as c; c.tune_process(); import polars; print(os.environ)"

@@ -6,6 +6,7 @@ Every hit that meets the first step begins an attempt, which takes each later st
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,21 +38,33 @@ class StepRuns(NamedTuple):
 
     lanes: Integers
     steps: NDArray[Any]
-    # Where each run begins in `moments`, and where the last one ends.
+    # The place of each run's first hit, and the one after the last run.
     bounds: NDArray[np.uint32]
-    moments: Integers
+    # The hits' moments, in the chunks in which they were read. Most are never looked at, so none is copied.
+    chunks: Sequence[Integers]
 
     def firsts(self, runs: Integers) -> Integers:
-        return self.moments.take(self.bounds.take(runs))
+        return self._moments(self.bounds.take(runs).astype(np.int64))
 
     def hits(self, runs: Integers) -> StepHits:
-        places = runs
-        if len(self.moments) > len(self.lanes):
-            starts = self.bounds.take(runs).astype(np.int64)
-            lengths = self.bounds[1:].take(runs) - starts
-            runs = np.repeat(runs, lengths)
-            places = np.repeat(starts + lengths - lengths.cumsum(), lengths) + np.arange(len(runs))
-        return StepHits(self.lanes.take(runs), self.moments.take(places), self.steps.take(runs))
+        lanes, steps = self.lanes.take(runs), self.steps.take(runs)
+        if self.bounds[-1] == len(self.lanes):
+            return StepHits(lanes, self._moments(runs), steps)
+        starts = self.bounds.take(runs).astype(np.int64)
+        lengths = self.bounds[1:].take(runs) - starts
+        owners = np.repeat(np.arange(len(runs)), lengths)
+        places = (starts + lengths - lengths.cumsum()).take(owners) + np.arange(len(owners))
+        return StepHits(lanes.take(owners), self._moments(places), steps.take(owners))
+
+    def _moments(self, places: Integers) -> Integers:
+        """The places must be in order."""
+        moments, starts = np.empty_like(places), np.cumsum([0, *map(len, self.chunks)])
+        for chunk, start, span in zip(
+            self.chunks, starts, pairwise(places.searchsorted(starts)), strict=False
+        ):
+            # Only this mode writes straight to `out`.
+            chunk.take(places[slice(*span)] - start, out=moments[slice(*span)], mode="clip")
+        return moments
 
 
 class BestAttempts:
@@ -208,7 +221,7 @@ def _walk(
         if step == len(taken):
             return
         meets = (taken[step] > 0).take(kinds)
-        rows = np.append(np.flatnonzero(meets), -1).take(np.cumsum(meets).take(chain[-1]))
+        rows = np.append(np.flatnonzero(meets), -1).take(meets.cumsum(dtype=np.uint32).take(chain[-1]))
         if has_ties:
             stays = reach > step
             rows = np.where(stays, chain[-1], rows)

@@ -56,7 +56,7 @@ def enrol(given: Path | str | pl.DataFrame, level: Users, *, allows_two_branches
     else:
         members, links = listed.rename({"id": NAME}), found.rename({"id": NAME})
         if level.links is not None:
-            members, links = _as_profiles(listed, found, level.links)
+            members, links = _as_profiles(listed, found, level.all_links)
         members, users = members.with_columns(as_user(NAME)), Users(history, links, members.select(NAME))
     in_order = members.sort("enrolled_at", ROW).with_columns(is_in_two=pl.n_unique("branch").over(USER) > 1)
     first = in_order.unique(USER, keep="first").select(

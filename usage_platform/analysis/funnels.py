@@ -4,23 +4,21 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Unpack
 
-import numpy as np
 import polars as pl
 
 from usage_platform.analysis.answer import RATE, Answer, Figure, NothingToMeasureError, Result
-from usage_platform.analysis.attempts import NEVER
-from usage_platform.analysis.funnel_search import Search
+from usage_platform.analysis.funnel_hits import StepReader
 from usage_platform.analysis.history import Settings
 from usage_platform.analysis.levels import counted
+from usage_platform.analysis.overlap import ahead
 from usage_platform.analysis.scope import Scope, Selection, open_scope
-from usage_platform.analysis.steps import parse_step, parse_window, require_met
-from usage_platform.analysis.users import USER
+from usage_platform.analysis.steps import Step, parse_step, parse_window, require_met
 from usage_platform.core.errors import UsageError
-from usage_platform.core.hit import TIMESTAMP
 from usage_platform.tables.cohorts import wilson_interval
 
 MAX_STEPS = 20
-_DEPTH = pl.col("#depth")
+_DEPTH, _IS_WAITING = pl.col("#depth"), pl.col("#is_waiting")
+_HAS_BEGUN = (_DEPTH > 0) | _IS_WAITING
 _NOTE = (
     "A user counts once, with the attempt that got furthest, and of several the earliest. "
     "Conversion is from the first step, and the median time from the step before."
@@ -51,34 +49,29 @@ def answer(scope: Scope, texts: Sequence[str], window: str | timedelta = "7d") -
     steps = [parse_step(text, history.config) for text in texts]
     length = None if str(window).strip().lower() == "session" else parse_window(window)
     history.require_hits(scope.first, scope.last)
-    search = Search(scope, steps)
-    if length is None:
-        search.within_sessions()
-    else:
-        search.within_time(length)
-    for place, step in enumerate(steps):
-        if not search.met >> place & 1:
-            require_met(step, history)
-
+    everyone = _search(scope, steps, length)
     within = "one session" if length is None else str(window)
-    begun = np.count_nonzero(search.best.depths | search.is_waiting)
+    begun = everyone.select(_HAS_BEGUN.sum()).item()
     if not begun:
         raise NothingToMeasureError(
             f"hits meet `{texts[0]}`, but none of {scope.noun}{' in a session' if length is None else ''} "
             f"from {scope.first} to {scope.last}."
         )
-    attempts, waiting = _attempts(scope, search)
-    if attempts.is_empty() and waiting:
+    attempts = _chosen(scope, everyone)
+    counted_in, waiting = attempts.select((_DEPTH > 0).sum(), (_IS_WAITING & (_DEPTH == 0)).sum()).row(0)
+    if waiting and not counted_in:
         raise NothingToMeasureError(
             f"no attempt's window of {within} is over yet, for any of the {waiting:,} {scope.noun} "
             f"that began one. {history.coverage} Choose a shorter window or an earlier range."
         )
-    if attempts.is_empty():
+    if not counted_in:
         raise NothingToMeasureError(
             f"none of the {begun:,} {scope.noun} with the first step meets the condition and the sample."
         )
     whole = f", and so {counted(waiting, scope.level)} with no other" if waiting else ""
-    lacking = [f"Left out: attempts whose window is not over{whole}."] if search.is_waiting.any() else []
+    lacking = (
+        [f"Left out: attempts whose window is not over{whole}."] if everyone["#is_waiting"].any() else []
+    )
     return scope.answer(
         "funnel",
         _count(attempts, texts, scope.slicing.keys),
@@ -89,22 +82,30 @@ def answer(scope: Scope, texts: Sequence[str], window: str | timedelta = "7d") -
     )
 
 
-def _attempts(scope: Scope, search: Search) -> tuple[pl.DataFrame, int]:
-    """The chosen users' best attempts, and the number of chosen users whose windows are all still open.
+def _search(scope: Scope, steps: Sequence[Step], window: timedelta | None) -> pl.DataFrame:
+    """`Search.attempts` within a time, or else within a session."""
+    reader = StepReader(scope, steps)
+    batches = ahead(reader.within_time(window) if window else reader.within_sessions(), most=2)
+    # numpy loads while the first hits are read.
+    from usage_platform.analysis.funnel_search import Search
 
-    An attempt has `_DEPTH`, the moment of each step under its number, and the groups.
-    """
-    moments = {str(step): each for step, each in enumerate(search.best.moments, 1)}
-    rows = pl.DataFrame({"#depth": search.best.depths, **moments})
+    search = Search(scope, len(steps))
+    if window:
+        search.within_time(batches, window)
+    else:
+        search.within_sessions(batches)
+    for place, step in enumerate(steps):
+        if not search.met >> place & 1:
+            require_met(step, scope.history)
+    return search.attempts()
+
+
+def _chosen(scope: Scope, attempts: pl.DataFrame) -> pl.DataFrame:
+    """The users that meet `where` and `sample` as they begin their first attempt, with their groups."""
     if scope.slicing.is_plain:
-        return rows.filter(_DEPTH > 0), int(np.count_nonzero(search.is_waiting & (search.best.depths == 0)))
-    users = search.numbering.owners
-    rows = rows.with_columns(entry=search.entries).head(len(users)).with_columns(pl.Series(USER, users))
-    begun = rows.filter(pl.col("entry") != NEVER).with_columns(pl.col("entry").cast(TIMESTAMP))
+        return attempts
     day = pl.col("entry").dt.convert_time_zone(scope.history.config.timezone).dt.date()
-    chosen = scope.select(begun.with_columns(anchor_date=day), "anchor_date", "entry")
-    attempts = chosen.filter(_DEPTH > 0)
-    return attempts, chosen.height - attempts.height
+    return scope.select(attempts.filter(_HAS_BEGUN).with_columns(anchor_date=day), "anchor_date", "entry")
 
 
 def _count(attempts: pl.DataFrame, names: Sequence[str], keys: list[str]) -> pl.DataFrame:
@@ -112,7 +113,7 @@ def _count(attempts: pl.DataFrame, names: Sequence[str], keys: list[str]) -> pl.
         seconds = (pl.col(str(step)) - pl.col(str(max(step - 1, 1)))).filter(step <= _DEPTH).median() / 1e6
         values = {
             "users": (step <= _DEPTH).sum().cast(pl.Int64),
-            "entered": pl.len(),
+            "entered": (_DEPTH > 0).sum(),
             "before": (step - 1 <= _DEPTH).sum(),
             "median_seconds": seconds if step > 1 else pl.lit(None, pl.Float64),
         }
@@ -121,13 +122,17 @@ def _count(attempts: pl.DataFrame, names: Sequence[str], keys: list[str]) -> pl.
 
     users, entered, before = pl.col("users"), pl.col("entered"), pl.col("before")
     low, high = wilson_interval(users, entered)
-    counts = pl.concat(map(figures, range(1, len(names) + 1))).sort(*keys, "step", nulls_last=True)
+    counts = pl.concat(map(figures, range(1, len(names) + 1))).filter(entered > 0)
     is_later = pl.col("step") > 1
-    return counts.select(
-        *(*keys, "step", "name", "users"),
-        conversion=users / entered,
-        step_conversion=pl.when(is_later & (before > 0)).then(users / before),
-        ci_low=pl.when(is_later).then(low),
-        ci_high=pl.when(is_later).then(high),
-        median_seconds="median_seconds",
-    ).collect()
+    return (
+        counts.sort(*keys, "step", nulls_last=True)
+        .select(
+            *(*keys, "step", "name", "users"),
+            conversion=users / entered,
+            step_conversion=pl.when(is_later & (before > 0)).then(users / before),
+            ci_low=pl.when(is_later).then(low),
+            ci_high=pl.when(is_later).then(high),
+            median_seconds="median_seconds",
+        )
+        .collect()
+    )

@@ -48,5 +48,4 @@ def _people(history: History) -> Users:
         log = history.store.tables.scan_columns(table, history.between(*batch), dtypes).collect()
         is_latest = as_user("client_id").is_last_distinct()
         joined = pl.concat([detached(joined), log]).filter(is_latest, has_moved)
-    oldest = joined.filter(as_user("profile_id").is_first_distinct()).with_columns(client_id="profile_id")
-    return Users(history, pl.concat([joined, oldest]).rename({"profile_id": NAME}))
+    return Users(history, joined.rename({"profile_id": NAME}))

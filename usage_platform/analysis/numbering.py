@@ -7,6 +7,8 @@ Hashes = NDArray[np.uint64]
 Integers = NDArray[np.int64]
 
 _EMPTY = -1
+# In a fuller table, more hashes find their slot taken.
+_SLOTS_EACH = 4
 # So many rows fit the processor's cache.
 _BLOCK_ROWS = 1 << 16
 # And so many slots, which lie apart.
@@ -20,7 +22,7 @@ class Numbering:
         """`most` bounds the number of distinct hashes."""
         self.most, self._count = most, 0
         # A slot holds a number, whose owner tells whether it is the one sought.
-        self._slots = np.full(1 << (2 * most).bit_length(), _EMPTY, np.int32)
+        self._slots = np.full(_SLOTS_EACH * most + 1, _EMPTY, np.int32)
         self._owners = np.empty(most, np.uint64)
         # What each of the first numbers stands for.
         self._aliases = np.empty(0, np.int64)
@@ -49,10 +51,10 @@ class Numbering:
 
     def number_runs(self, hashes: Hashes) -> Integers:
         """The same, and quicker where a hash's repeats are its neighbours."""
-        is_new = np.ones(len(hashes), bool)
-        np.not_equal(hashes[1:], hashes[:-1], out=is_new[1:])
-        numbers = self._look_up(hashes.compress(is_new))
-        return np.asarray(numbers.take(is_new.cumsum(dtype=np.int32) - 1))
+        is_bound = np.ones(len(hashes) + 1, bool)
+        np.not_equal(hashes[1:], hashes[:-1], out=is_bound[1:-1])
+        bounds = np.flatnonzero(is_bound)
+        return np.repeat(self._look_up(hashes.take(bounds[:-1])), np.diff(bounds))
 
     def alias(self, hashes: Hashes, others: Hashes) -> None:
         """Gives each of the hashes the number of its counterpart in `others`. Call it first, and once."""
@@ -62,14 +64,14 @@ class Numbering:
 
     def _look_up(self, hashes: Hashes) -> Integers:
         # By the high bits, so that hashes in order pass through the table in order.
-        slots = (hashes >> (65 - len(self._slots).bit_length())).view(np.int64)
+        slots = ((hashes >> 32) * len(self._slots) >> 32).view(np.int64)
         numbers = np.empty_like(slots)
         for start in range(0, len(slots), _BLOCK_SLOTS):
             block = slice(start, start + _BLOCK_SLOTS)
             numbers[block] = self._claim(slots[block], hashes[block])
         rows = np.flatnonzero(self._owners.take(numbers) != hashes)
         while len(rows):
-            slots[rows] = tried = (slots.take(rows) + 1) & (len(self._slots) - 1)
+            slots[rows] = tried = (slots.take(rows) + 1) % len(self._slots)
             wanted = hashes.take(rows)
             numbers[rows] = found = self._claim(tried, wanted)
             rows = rows.compress(self._owners.take(found) != wanted)
@@ -81,14 +83,18 @@ class Numbering:
         """The numbers in these slots, once each empty one is given to one of the hashes that want it."""
         numbers = self._slots.take(slots)
         rows = np.flatnonzero(numbers == _EMPTY)
-        empty = slots.take(rows)
+        empty, first = slots.take(rows), self._count
         # Of the rows that want one slot, the last to write to it wins.
-        self._slots[empty] = turns = np.arange(len(rows), dtype=np.int32)
-        winners = self._slots.take(empty)
-        has_won = winners == turns
-        numbers[rows] = given = (has_won.cumsum(dtype=np.int32) + (self._count - 1)).take(winners)
-        self._slots[empty] = given
-        owners = hashes.take(rows.compress(has_won))
-        first, self._count = self._count, self._count + len(owners)
-        self._owners[first : self._count] = owners
+        self._slots[empty] = wanted = np.arange(first, first + len(rows), dtype=np.int32)
+        given = self._slots.take(empty)
+        has_won = given == wanted
+        self._count = first + (count := int(np.count_nonzero(has_won)))
+        # The winners past that count take the numbers of the losers before it.
+        gaps, late = np.flatnonzero(~has_won[:count]), np.flatnonzero(has_won[count:]) + count
+        self._slots[empty.take(late)] = gaps + first
+        moved = np.flatnonzero(given >= self._count)
+        given[moved] = self._slots.take(empty.take(moved))
+        numbers[rows] = given
+        rows[gaps] = rows.take(late)
+        self._owners[first : self._count] = hashes.take(rows[:count])
         return numbers

@@ -31,7 +31,7 @@ class Users:
     """Clients, people or enrolled ids. Rows come flat and in the order of their days."""
 
     history: History
-    # `client_id` and the user's id as `NAME`, for the clients that are not simply a user of their own.
+    # `client_id` and the user's id as `NAME`, for each enrolled client, or each that is in another's profile.
     links: pl.DataFrame | None = None
     # Where only some ids count: each as `NAME`, with those that were never seen.
     enrolled: pl.DataFrame | None = None
@@ -78,7 +78,7 @@ class Users:
 
         numbering = Numbering(self._most_keys)
         if self.links is not None:
-            numbering.alias(*(column.to_numpy() for column in self._hashed_links))
+            numbering.alias(*(column.to_numpy() for column in _hashed(self.links)))
         return numbering
 
     def keyed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -91,7 +91,7 @@ class Users:
         """As `sessions`, joined with `users` by `USER`. A user's only client may have no `client_id`."""
         clients = users.with_columns(pl.col(USER).alias(CLIENT), client_id=pl.lit(None, pl.String))
         if self.links is not None:
-            links = self._hashed_links.with_columns(self.links["client_id"])
+            links = self._hashed_links.with_columns(self.all_links["client_id"])
             clients = users.join(links, on=USER, how="left").with_columns(pl.coalesce(CLIENT, USER))
         # The sessions' own ids would keep all of their text in memory.
         sessions = self.history.sessions(first, last, columns).select(
@@ -119,7 +119,7 @@ class Users:
         rows = rows.with_columns(as_user("client_id"))
         if self.links is None:
             return rows
-        younger = self._hashed_links.filter(pl.col(CLIENT) != pl.col(USER))
+        younger = _hashed(self.links).filter(pl.col(CLIENT) != pl.col(USER))
         return rows.join(younger.lazy(), left_on=USER, right_on=CLIENT, how="anti")
 
     def first_seen(self) -> pl.LazyFrame:
@@ -164,9 +164,21 @@ class Users:
         return sum(self.history.state.days[day].rows.get("profiles", 0) for day in self.history.days)
 
     @cached_property
-    def _hashed_links(self) -> pl.DataFrame:
+    def all_links(self) -> pl.DataFrame:
+        """`links`, and the clients that those people are named after."""
         assert self.links is not None
-        return self.links.select(as_user("client_id").alias(CLIENT), as_user(NAME))
+        if self.enrolled is not None:
+            return self.links
+        oldest = self.links.filter(as_user(NAME).is_first_distinct()).with_columns(client_id=NAME)
+        return pl.concat([self.links, oldest])
+
+    @cached_property
+    def _hashed_links(self) -> pl.DataFrame:
+        return _hashed(self.all_links)
+
+
+def _hashed(links: pl.DataFrame) -> pl.DataFrame:
+    return links.select(as_user("client_id").alias(CLIENT), as_user(NAME))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ def tune_process() -> None:
     os.environ[_ALLOCATOR] = f"{ours},{users}".rstrip(",")
     # Its threads spin from numpy's import on, and no matrix here is large enough for them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # numpy would set it while it loads, which is not safe beside polars' threads.
+    os.environ.setdefault("OPENBLAS_MAIN_FREE", "1")
     # Looking for plugins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # A thread that comes back from polars or DuckDB would wait 5 ms for one that runs Python.

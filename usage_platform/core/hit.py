@@ -224,9 +224,18 @@ def flatten(frame: Frame) -> Frame:
         while structs := [name for name, dtype in frame.schema.items() if isinstance(dtype, pl.Struct)]:
             frame = frame.unnest(structs, separator=".")
         return frame
-    return frame.select(
-        leaf for name, dtype in frame.collect_schema().items() for leaf in _leaves(pl.col(name), name, dtype)
-    )
+    return frame.select(_all_leaves(frame.collect_schema()))
+
+
+@lru_cache
+def nested_schema(columns: tuple[tuple[str, pl.DataType], ...]) -> tuple[pl.Schema, list[pl.Expr]]:
+    """The schema that `nest` gives these columns, and what selects them from it again."""
+    schema = nest(pl.LazyFrame(schema=dict(columns))).collect_schema()
+    return schema, _all_leaves(schema)
+
+
+def _all_leaves(schema: pl.Schema) -> list[pl.Expr]:
+    return [leaf for name, dtype in schema.items() for leaf in _leaves(pl.col(name), name, dtype)]
 
 
 @lru_cache

@@ -11,7 +11,7 @@ import polars as pl
 from usage_platform.config import Config
 from usage_platform.core.days import describe_days
 from usage_platform.core.errors import StoreError
-from usage_platform.core.hit import flatten, nest
+from usage_platform.core.hit import flatten, nest, nested_schema
 from usage_platform.core.paths import AnyPath
 from usage_platform.store.day_records import DayRecord
 from usage_platform.store.files import files_with, scan_files
@@ -164,8 +164,10 @@ class TableStore(ABC):
     ) -> pl.LazyFrame:
         """As `scan`, but flat, and it reads only these dotted columns. One that a day lacks is null."""
         files = [file for day in self.files(table, days).values() for file in day]
-        empty = pl.LazyFrame(schema=dict(dtypes))
-        return flatten(scan_files(files, nest(empty).collect_schema())) if files else empty
+        if not files:
+            return pl.LazyFrame(schema=dict(dtypes))
+        schema, leaves = nested_schema(tuple(dtypes.items()))
+        return scan_files(files, schema).select(leaves)
 
     def scan_rare(
         self, table: str, days: Iterable[date], dtypes: Mapping[str, pl.DataType], keep: pl.Expr
