@@ -91,13 +91,12 @@ class Accounts(Users):
     def first_seen(self) -> pl.LazyFrame:
         return self.daily(date.min, date.max).group_by(USER).agg(first_seen_date=_DAY.min())
 
-    def keyed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        return self.identify(rows)
+    def keyed(self, rows: pl.LazyFrame, at: str = "tstamp", *, keeps_all: bool = False) -> pl.LazyFrame:
+        return self.label(rows, at) if keeps_all else self.identify(rows, at)
 
-    def sessions_of(
-        self, users: pl.DataFrame, first: date, last: date, columns: Collection[str]
-    ) -> pl.LazyFrame:
-        return self.sessions(first, last, columns).join(users.lazy(), on=USER)
+    @property
+    def client_order(self) -> pl.Expr:
+        return pl.col("client_id")
 
     def early_sessions(self, columns: Collection[str]) -> pl.LazyFrame:
         is_earliest = pl.col("start_tstamp") == pl.min("start_tstamp").over(USER)

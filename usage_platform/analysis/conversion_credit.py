@@ -5,8 +5,7 @@ where its run begins and ends, and the cost does not grow with the number of ses
 """
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
-from functools import partial
+from datetime import timedelta
 from typing import Literal, Unpack, get_args
 
 import polars as pl
@@ -32,8 +31,10 @@ _WORDS = {
 }
 # One user, as it stood at some of its conversions.
 _LANE = "#lane"
-_KEY, _FIRST, _LAST, _COUNT, _REVENUE = "#key", "#first", "#last", "#count", "#revenue"
-_UNTIL, _IS_DIRECT = "#until", "#is_direct"
+# One number that orders by lane and then by time.
+_KEY = "#key"
+_FIRST, _LAST, _COUNT, _REVENUE, _IS_DIRECT = "#first", "#last", "#count", "#revenue", "#is_direct"
+_TIME = pl.col("tstamp")
 # Conversions are credited in runs of days, each of which reads its sessions anew.
 _RUN = timedelta(days=60)
 
@@ -69,7 +70,7 @@ def answer(
     credits, met, early = [], 0, 0
     for conversions in _conversions(scope, step):
         met += conversions.height
-        early += conversions.filter(pl.col("tstamp") < history_begins + length).height
+        early += conversions.filter(history_begins + length > _TIME).height
         shares = _credit(scope, conversions, model, length).filter(slicing.keep)
         credits.append(shares.group_by(slicing.keyed).agg(pl.sum(_COUNT, _REVENUE)))
     if not met:
@@ -102,38 +103,46 @@ def _conversions(scope: Scope, step: Step) -> Iterator[pl.DataFrame]:
     users, fields = scope.users, {*step.fields, *scope.users.hit_fields, "tstamp", "revenue"}
     run: list[pl.DataFrame] = []
     since = scope.first
-    for first, last in scope.history.batches(scope.first, scope.last, rows=4 * BATCH_ROWS):
-        hits = users.label(scope.history.hits(first, last, fields, step.test))
+    for first, last in scope.history.batches(scope.first, scope.last, rows=8 * BATCH_ROWS):
+        hits = users.keyed(scope.history.hits(first, last, fields, step.test), keeps_all=True)
         amount = pl.col("revenue").fill_null(0).alias(_REVENUE)
         run.append(hits.select(USER, "submission_date", "tstamp", amount).collect())
         if last == scope.last or last - since >= _RUN or sum(map(len, run)) >= 2 * BATCH_ROWS:
-            if (conversions := pl.concat(run)).height:
-                yield conversions
+            if (conversions := pl.concat(run, rechunk=True)).height:
+                yield users.resolved(conversions)
             run, since = [], last
+
+
+class _Timeline:
+    """The time from the start of the first conversion's window to the last conversion, once for each lane."""
+
+    def __init__(self, conversions: pl.DataFrame, window: timedelta) -> None:
+        self.since, self.until = conversions.select(since=_TIME.min() - window, until=_TIME.max()).row(0)
+        self._span: int = (self.until - self.since) // timedelta.resolution + 1
+        self._dtype = pl.Int64 if conversions.height * self._span < 1 << 63 else pl.Int128
+
+    def key(self, moment: pl.Expr) -> pl.Expr:
+        elapsed: pl.Expr = moment - self.since
+        return pl.col(_LANE).cast(self._dtype) * self._span + elapsed.dt.total_microseconds()
 
 
 def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timedelta) -> pl.DataFrame:
     """Shares of `_COUNT` and `_REVENUE`, with the columns that the scope's slicing takes."""
     origins = sorted(scope.slicing.columns & set(ORIGINS))
     traits = sorted(scope.slicing.columns - set(origins))
-    conversions = scope.describe(conversions, "submission_date").with_row_index(_LANE)
-    # A lane has the number of its first conversion.
-    lanes = pl.min(_LANE).over(USER, *traits), pl.max("tstamp").over(USER, *traits).alias(_UNTIL)
-    conversions = conversions.with_columns(lanes)
-    firsts = conversions.select(USER, _LANE, _UNTIL).filter(pl.col(_LANE) == pl.int_range(pl.len()))
+    conversions = _in_lanes(scope.describe(conversions, "submission_date"), traits)
+    timeline = _Timeline(conversions, window)
+    conversions = conversions.with_columns(
+        timeline.key(_TIME - window).alias(_FIRST), timeline.key(_TIME).alias(_LAST)
+    )
+    # Keys rise from lane to lane, so each lane's last row gets the key of its latest conversion.
+    latest = conversions.select(USER, _LANE, *traits, pl.col(_LAST).cum_max())
+    lanes = latest.filter(pl.col(_LANE).ne_missing(pl.col(_LANE).shift(-1)))
 
-    since, until = conversions.select(since=pl.min("tstamp") - window, until=pl.max("tstamp")).row(0)
-    key = partial(_key, since=since, until=until, lanes=conversions.height)
-    first, last = (day_of(moment, scope.history.config.timezone) for moment in (since, until))
-    columns = sorted({*origins, "channel_group"})
-    theirs = scope.users.sessions_of(firsts, first, last, columns)
-    theirs = theirs.filter(pl.col("start_tstamp").is_between(since, _UNTIL))
-    is_direct = (pl.col("channel_group") == "Direct").alias(_IS_DIRECT)
-    keyed = theirs.select(_LANE, key(pl.col("start_tstamp")), is_direct, "client_id", *origins).collect()
-    order = order_breaking_ties(keyed, keyed[_KEY], ["client_id"])
+    keyed = _sessions(scope, lanes.drop(traits), timeline, origins)
+    order = order_breaking_ties(keyed, keyed[_KEY], [scope.users.client_order])
     sessions = keyed.select(_KEY, _IS_DIRECT).rechunk()[order]
-    ends = {_FIRST: key(pl.col("tstamp") - window), _LAST: key(pl.col("tstamp"))}
-    runs = _runs(conversions.with_columns(**ends), sessions, model)
+    runs = _runs(conversions, sessions, model)
     has_session = pl.col(_FIRST) <= pl.col(_LAST)
     placed, credited = runs.filter(has_session), keyed.select(_LANE, *origins).rechunk()
     if model == "linear":
@@ -145,14 +154,27 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
         *(pl.lit(UNATTRIBUTED).alias(name) for name in origins), pl.lit(1.0).alias(_COUNT)
     )
     shares = pl.concat(rows.select(_LANE, *origins, _COUNT, _REVENUE) for rows in (credited, unattributed))
-    return shares.with_columns(conversions.select(_LANE, *traits)[shares[_LANE]])
+    return shares.with_columns(lanes[name].gather(shares[_LANE]) for name in traits)
 
 
-def _key(moment: pl.Expr, since: datetime, until: datetime, lanes: int) -> pl.Expr:
-    """One number that orders by lane and then by time."""
-    span = (until - since) // timedelta.resolution + 1
-    lane = pl.col(_LANE).cast(pl.Int64 if lanes * span < 1 << 63 else pl.Int128)
-    return (lane * span + (moment - since).dt.total_microseconds()).alias(_KEY)
+def _in_lanes(conversions: pl.DataFrame, traits: list[str]) -> pl.DataFrame:
+    """Adds `_LANE`, and sorts by it, so that neighbours look up sessions that lie close together."""
+    marks = conversions.select(USER, *traits).hash_rows() if traits else conversions[USER]
+    rows = conversions.select(USER, _TIME, _REVENUE, *traits, marks.alias(_LANE)).rechunk()
+    return rows[marks.arg_sort()].with_columns(pl.col(_LANE).rle_id())
+
+
+def _sessions(scope: Scope, lanes: pl.DataFrame, timeline: _Timeline, origins: list[str]) -> pl.DataFrame:
+    """The sessions of each lane's user up to the key `_LAST`, with their `_KEY`."""
+    users, start = scope.users, pl.col("start_tstamp")
+    first, last = (day_of(each, scope.history.config.timezone) for each in (timeline.since, timeline.until))
+    sessions = users.keyed(scope.history.sessions(first, last, {*origins, "channel_group"}), "start_tstamp")
+    theirs = sessions.join(users.keys_of(lanes).lazy(), on=USER, build_side="force_right")
+    keyed = theirs.with_columns(
+        timeline.key(start).alias(_KEY), (pl.col("channel_group") == "Direct").alias(_IS_DIRECT)
+    )
+    keyed = keyed.filter(start >= timeline.since, pl.col(_KEY) <= pl.col(_LAST))
+    return keyed.select(_LANE, _KEY, _IS_DIRECT, *origins, *users.client_order.meta.root_names()).collect()
 
 
 def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model) -> pl.DataFrame:

@@ -78,26 +78,37 @@ class Users:
 
         numbering = Numbering(self._most_keys)
         if self.links is not None:
-            numbering.alias(*(column.to_numpy() for column in _hashed(self.links)))
+            numbering.alias(*(column.to_numpy() for column in self._link_hashes))
         return numbering
 
-    def keyed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        """As `identify`, but `USER` is only good for `numbering`."""
+    def keyed(self, rows: pl.LazyFrame, at: str = "tstamp", *, keeps_all: bool = False) -> pl.LazyFrame:
+        """As `identify`, or `label` if it `keeps_all`, but `USER` may still be that of the row's client."""
         return rows.with_columns(as_user("client_id"))
 
-    def sessions_of(
-        self, users: pl.DataFrame, first: date, last: date, columns: Collection[str]
-    ) -> pl.LazyFrame:
-        """As `sessions`, joined with `users` by `USER`. A user's only client may have no `client_id`."""
-        clients = users.with_columns(pl.col(USER).alias(CLIENT), client_id=pl.lit(None, pl.String))
-        if self.links is not None:
-            links = self._hashed_links.with_columns(self.all_links["client_id"])
-            clients = users.join(links, on=USER, how="left").with_columns(pl.coalesce(CLIENT, USER))
-        # The sessions' own ids would keep all of their text in memory.
-        sessions = self.history.sessions(first, last, columns).select(
-            pl.exclude("client_id"), as_user("client_id").alias(CLIENT)
-        )
-        return sessions.join(clients.lazy(), on=CLIENT, build_side="force_right").drop(CLIENT)
+    def resolved(self, keyed: pl.DataFrame) -> pl.DataFrame:
+        """Gives `keyed` rows their true `USER`."""
+        if self.links is None:
+            return keyed
+        found = keyed.lazy().rename({USER: CLIENT}).join(self._link_hashes.lazy(), on=CLIENT, how="left")
+        return found.with_columns(pl.coalesce(USER, CLIENT)).drop(CLIENT).collect(engine="in-memory")
+
+    def keys_of(self, users: pl.DataFrame) -> pl.DataFrame:
+        """The reverse: these rows once for each `USER` that `keyed` may give to their user."""
+        if self.links is None:
+            return users
+        younger = users.lazy().join(self._link_hashes.lazy(), on=USER, build_side="force_right")
+        return pl.concat([users, younger.with_columns(pl.col(CLIENT).alias(USER)).drop(CLIENT).collect()])
+
+    @property
+    def client_order(self) -> pl.Expr:
+        """Orders one user's `keyed` rows by `client_id`, if possible without that text, which is large."""
+        if self.links is None:
+            return pl.col(USER)
+
+        def look_up(keys: pl.Series) -> pl.Series:
+            return keys.replace_strict(self._hashed_links[CLIENT], self.all_links["client_id"], default=None)
+
+        return pl.col(USER).map_batches(look_up, pl.String)
 
     def sessions(self, first: date, last: date, columns: Collection[str] = ()) -> pl.LazyFrame:
         """The sessions that start on these days, with `start_tstamp`."""
@@ -119,7 +130,7 @@ class Users:
         rows = rows.with_columns(as_user("client_id"))
         if self.links is None:
             return rows
-        younger = _hashed(self.links).filter(pl.col(CLIENT) != pl.col(USER))
+        younger = self._link_hashes.filter(pl.col(CLIENT) != pl.col(USER))
         return rows.join(younger.lazy(), left_on=USER, right_on=CLIENT, how="anti")
 
     def first_seen(self) -> pl.LazyFrame:
@@ -171,6 +182,11 @@ class Users:
             return self.links
         oldest = self.links.filter(as_user(NAME).is_first_distinct()).with_columns(client_id=NAME)
         return pl.concat([self.links, oldest])
+
+    @cached_property
+    def _link_hashes(self) -> pl.DataFrame:
+        assert self.links is not None
+        return _hashed(self.links)
 
     @cached_property
     def _hashed_links(self) -> pl.DataFrame:
