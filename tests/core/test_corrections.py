@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from tests.core import own_tables
@@ -74,6 +75,15 @@ def test_of_a_large_day_only_the_files_with_the_clients_rows_are_written(project
     tables = ["clients_daily", "clients_last_seen", "event_times", "hits", "sessions", "user_history"]
     assert changed == sorted([*((name, str(day(2))) for name in tables), ("clients_last_seen", str(day(3)))])
     assert len([place for place in before if place[:2] == ("clients_last_seen", str(day(3)))]) == 10
+
+
+def test_a_large_day_keeps_its_paid_hits_in_a_file_of_their_own(project, monkeypatch):
+    monkeypatch.setattr(stored_files, "FILE_ROWS", 4)
+    project.run(
+        *(hit(f"c{n}", event="purchase", revenue=5) if n % 5 == 0 else hit(f"c{n}") for n in range(11))
+    )
+    files = sorted(project.folder.rglob("event_times/*/*.parquet"))
+    assert [pl.read_parquet(file)["revenue"].to_list() for file in files] == [[5] * 3, [None] * 4, [None] * 4]
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from usage_platform.core.days import DAY
 from usage_platform.core.hit import flatten, is_open_field, nest
 from usage_platform.pipeline.context import BuildContext
 from usage_platform.pipeline.writer import BackgroundWriter
-from usage_platform.store.files import ALL_SAMPLES, part_name, part_names, samples_of, scan_files, write_file
+from usage_platform.store.files import ALL_SAMPLES, part_name, parts_of, samples_of, scan_files, write_file
 from usage_platform.tables.client_past import samples_of_rows
 from usage_platform.tables.table import ALL_DAYS, Table
 
@@ -102,7 +102,9 @@ class DayCache:
         """Checks a day and stages it. Hits get a column for each of the day's `fields`."""
         is_written = table.name not in self._context.unwritten
         folder = self._context.folder / table.name / str(day)
-        files = [folder / name for name in part_names(self._samples, frame.height) if is_written]
+        apart = frame[table.led_by].count() if table.led_by else 0
+        parts = parts_of(self._samples, frame.height, apart) if is_written else {}
+        files = {folder / name: rows for name, rows in parts.items()}
         self._writer.submit(
             table, frame, files, fields, is_read_often=self._context.catalog.is_read_often(table.name)
         )

@@ -1,7 +1,7 @@
 """Checks and writes computed days in the background, while the next one is computed."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import TracebackType
 
@@ -45,7 +45,7 @@ class BackgroundWriter:
         self,
         table: Table,
         frame: pl.DataFrame,
-        files: Sequence[AnyPath],
+        files: Mapping[AnyPath, int],
         fields: Collection[str],
         is_read_often: bool,
     ) -> None:
@@ -63,7 +63,7 @@ class BackgroundWriter:
         self,
         table: Table,
         frame: pl.DataFrame,
-        files: Sequence[AnyPath],
+        files: Mapping[AnyPath, int],
         fields: Collection[str],
         is_read_often: bool,
     ) -> None:

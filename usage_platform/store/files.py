@@ -1,7 +1,6 @@
 """Reading and writing the Parquet files that all stores deal in."""
 
 import io
-import math
 import re
 import shutil
 import tempfile
@@ -9,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import accumulate
 from pathlib import Path
 
 import polars as pl
@@ -49,11 +49,13 @@ def write_file(
 
 
 def write_files(
-    frame: pl.DataFrame, files: Sequence[AnyPath], fields: Collection[str] = (), *, is_read_often: bool
+    frame: pl.DataFrame, files: Mapping[AnyPath, int], fields: Collection[str] = (), *, is_read_often: bool
 ) -> None:
-    """Writes a frame like `write_file`, in as many equal runs of rows as there are files."""
-    rows = math.ceil(frame.height / len(files))
-    runs = [(frame.slice(rows * number, rows), file) for number, file in enumerate(files)]
+    """Writes a frame like `write_file`, so many of its rows to each of the files in turn."""
+    starts = accumulate(files.values(), initial=0)
+    runs = [
+        (frame.slice(start, rows), file) for (file, rows), start in zip(files.items(), starts, strict=False)
+    ]
     if RARE in frame:
         # One file is spread, which takes one core, while another is encoded.
         write = partial(write_file, fields=fields, is_read_often=is_read_often)
@@ -94,12 +96,18 @@ def part_name(samples: range) -> str:
     return f"part-{samples[0]:02}-{samples[-1]:02}.parquet"
 
 
-def part_names(samples: range, rows: int) -> list[str]:
-    """The files that so many rows of a shard's day are written to."""
-    count = round(rows / FILE_ROWS)
-    if count <= 1:
-        return [part_name(samples)]
-    return [part_name(samples).replace(".", f"-{number:03}.") for number in range(count)]
+def parts_of(samples: range, rows: int, apart: int = 0) -> dict[str, int]:
+    """The files for so many rows of a shard's day, each with its share of them.
+
+    If it takes several, the first so many rows are kept `apart` from the rest.
+    """
+    if round(rows / FILE_ROWS) <= 1:
+        return {part_name(samples): rows}
+    shares = []
+    for each in filter(None, (apart, rows - apart)):
+        count = max(round(each / FILE_ROWS), 1)
+        shares += [(each + number) // count for number in range(count)]
+    return {part_name(samples).replace(".", f"-{number:03}."): each for number, each in enumerate(shares)}
 
 
 def samples_of(file: str) -> range:

@@ -29,6 +29,7 @@ def table(config: Config) -> Table:
         expires=True,
         is_internal=True,
         is_read_often=True,
+        led_by="revenue",
         shown_as="hits",
     )
 
