@@ -13,6 +13,7 @@ from usage_platform.analysis.levels import younger_clients
 from usage_platform.analysis.periods import CohortSize, Periods, Unit, periods_from_zero
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.users import CLIENT, USER, as_user
+from usage_platform.core.days import DAY
 
 _TABLES = ("clients_daily", "passive_daily")
 _REVENUE, _ANCHOR, _DAY = pl.col("revenue"), pl.col("anchor_date"), pl.col("submission_date")
@@ -56,10 +57,10 @@ def answer(
     if cells.is_empty():
         raise nothing_to_measure(sizes["anchor_date"].unique(), cohorts, periods)
 
-    amounts = _placed(payments, periods)
+    amounts = _placed(payments, periods, history.last_day)
     paid = (
         amounts.lazy()
-        .drop_nulls("period")
+        .filter("is_over")
         .group_by(USER, "anchor_date", *keys, "period")
         .agg(_REVENUE.sum())
         .with_columns(_REVENUE.round(DECIMALS))
@@ -99,7 +100,7 @@ def answer(
         f"Revenue{f' in {history.currency}' if history.currency else ''} up to {history.last_day} "
         f"of {scope.noun} by the {split} of their first day",
         notes=notes,
-        left_out=_left_out(scope, amounts, windows),
+        left_out=_left_out(scope, amounts),
         labels={"cohort": size.label + warm_up},
         hidden=["period", "is_warm_up", *CohortSize.COLUMNS],
     )
@@ -170,19 +171,18 @@ def _payments(scope: Scope, table: str) -> pl.LazyFrame:
     return rows.select(USER, "submission_date", "revenue").drop_nulls()
 
 
-def _placed(payments: pl.DataFrame, periods: Periods) -> pl.DataFrame:
-    """Adds the `period` of the payments that lie in one."""
-    starts = periods.windows(payments["anchor_date"].drop_nulls()).sort("first")
-    placed = payments.sort(_DAY).join_asof(
-        starts, left_on="submission_date", right_on="first", by="anchor_date", check_sortedness=False
+def _placed(payments: pl.DataFrame, periods: Periods, last_day: date) -> pl.DataFrame:
+    """Adds the `period` of the payments that lie in one, and whether it `is_over`."""
+    period, running = (periods.units_between(_ANCHOR, day) for day in (_DAY, pl.lit(last_day + DAY)))
+    placed = payments.lazy().with_columns(
+        period=pl.when(period.is_between(0, max(periods.spans))).then(period)
     )
-    return placed.with_columns(period=pl.when(pl.col("last") >= _DAY).then("period"))
+    return placed.with_columns(is_over=(pl.col("period") < running).fill_null(False)).collect()
 
 
-def _left_out(scope: Scope, amounts: pl.DataFrame, windows: pl.DataFrame) -> list[str]:
+def _left_out(scope: Scope, amounts: pl.DataFrame) -> list[str]:
     """Says where all the revenue is that no row holds."""
-    history = scope.history
-    lacking = amounts.join(windows, on=["anchor_date", "period"], how="anti")
+    history, lacking = scope.history, amounts.filter(~pl.col("is_over"))
     causes = {
         "in periods that are not over": pl.col("period").is_not_null(),
         "in later periods": pl.col("period").is_null() & (_DAY >= _ANCHOR),

@@ -46,6 +46,13 @@ class Periods:
             first=anchor.dt.offset_by(pl.col("first")), last=anchor.dt.offset_by(pl.col("last")) - DAY
         )
 
+    def units_between(self, anchor: pl.Expr, day: pl.Expr) -> pl.Expr:
+        """How many whole units lie between two dates, as `windows` counts them."""
+        if self.unit != "month":
+            return (day.to_physical() - anchor.to_physical()) // (7 if self.unit == "week" else 1)
+        months = 12 * (day.dt.year() - anchor.dt.year()) + day.dt.month() - anchor.dt.month()
+        return months - (day.dt.day() < pl.min_horizontal(anchor.dt.day(), day.dt.days_in_month()))
+
     def calendar(self, windows: pl.DataFrame, last_day: date) -> pl.DataFrame:
         """For each anchor, the days on which a visit counts, and for which period."""
         last = pl.col("last") if self.mode == "exact" else pl.lit(last_day)
