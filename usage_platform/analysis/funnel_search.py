@@ -16,6 +16,30 @@ from usage_platform.analysis.users import USER
 from usage_platform.core.hit import TIMESTAMP
 
 
+class _Unsettled:
+    """The users whose attempts have to be followed in full, and the hits that those could take."""
+
+    def __init__(self, most: int) -> None:
+        self._is_member, self._has_begun = np.zeros((2, most), bool)
+        self._hits: list[StepHits] = []
+
+    def add(self, users: Integers) -> None:
+        self._is_member[users] = True
+
+    def keep_hits(self, runs: StepRuns) -> None:
+        """Takes hits that are later than all before. A user's count from its first step on."""
+        rows = np.flatnonzero(self._is_member.take(runs.lanes))
+        users, steps = runs.lanes.take(rows), runs.steps.take(rows)
+        self._has_begun[users.compress(steps & 1)] = True
+        self._hits.append(runs.hits(rows.compress(self._has_begun.take(users) & (steps > 0))))
+
+    def hand_over(self) -> StepHits:
+        """The hits that were kept. Forgets them and their users."""
+        parts, self._hits = self._hits, []
+        self._is_member[:] = self._has_begun[:] = False
+        return StepHits(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 class Search:
     """Call `within_time` or `within_sessions`, and then read `attempts`."""
 
@@ -45,40 +69,33 @@ class Search:
         return rows.with_columns(pl.Series(USER, users), entries)
 
     def within_time(self, batches: Iterable[Batch], window: timedelta) -> None:
-        length = window // timedelta.resolution
-        # The hits that an attempt may still take, by the moment until which it may.
-        recent: dict[datetime, StepRuns] = {}
-        # The users that are not settled, by the moment until which they were.
-        unsettled: dict[datetime, Integers] = {}
+        length, unsettled = window // timedelta.resolution, _Unsettled(self._numbering.most)
+        # The hits that an attempt may still take, with the moment until which it may.
+        recent: deque[tuple[datetime, StepRuns]] = deque()
 
         def settle() -> None:
-            for users, moments in follow(self._hits_of(unsettled, recent), self._steps, length):
+            for _, runs in recent:
+                unsettled.keep_hits(runs)
+            for users, moments in follow(unsettled.hand_over(), self._steps, length):
                 self._best.offer(users, moments)
-            unsettled.clear()
 
+        due = None
         numbered = ((start, end, self._take_in(rows, times)) for start, end, rows, times in batches)
-        for start, end, runs in ahead(numbered, most=3):
-            recent[end + window], unsettled[start] = runs, self._best.advance(runs, length)
+        for start, end, runs in ahead(numbered, most=4):
+            recent.append((end + window, runs))
+            if len(users := self._best.advance(runs, length)):
+                unsettled.add(users)
+                due = due or start + window
+            while recent[0][0] <= end:
+                _, expired = recent.popleft()
+                if due:
+                    unsettled.keep_hits(expired)
             # Following goes through a whole window of hits, so it is done once in each.
-            if end >= min(unsettled) + window:
+            if due and end >= due:
                 settle()
-                recent = {until: each for until, each in recent.items() if until > end}
-        if unsettled:
+                due = None
+        if due:
             settle()
-
-    def _hits_of(self, unsettled: dict[datetime, Integers], recent: dict[datetime, StepRuns]) -> StepHits:
-        """The hits that a better attempt of these users could take."""
-        # A user's hits count from a window before it became unsettled, and from its first step on.
-        is_chosen, has_begun = np.zeros((2, self._numbering.most), bool)
-        found, coming = [], deque(unsettled)
-        for until, runs in recent.items():
-            while coming and coming[0] < until:
-                is_chosen[unsettled[coming.popleft()]] = True
-            rows = np.flatnonzero(is_chosen.take(runs.lanes))
-            users, steps = runs.lanes.take(rows), runs.steps.take(rows)
-            has_begun[users.compress(steps & 1)] = True
-            found.append(runs.hits(rows.compress(has_begun.take(users) & (steps > 0))))
-        return StepHits(*map(np.concatenate, zip(*found, strict=True)))
 
     def within_sessions(self, batches: Iterable[Batch]) -> None:
         for _, _, rows, times in batches:
