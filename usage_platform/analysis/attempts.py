@@ -46,15 +46,31 @@ class StepRuns(NamedTuple):
     def firsts(self, runs: Integers) -> Integers:
         return self._moments(self.bounds.take(runs).astype(np.int64))
 
+    def firsts_since(self, runs: Integers, since: Integers) -> Integers:
+        """The first moment of each run from its `since` on, or else `NEVER`."""
+        moments = self.firsts(runs)
+        rows = np.flatnonzero(moments < since)
+        moments[rows] = NEVER
+        # Bisects the rest of those runs.
+        low, high = (self.bounds.take(runs.take(rows) + end).astype(np.int64) for end in (0, 1))
+        low += 1
+        while len(going := np.flatnonzero(low < high)):
+            rows, low, high = rows.take(going), low.take(going), high.take(going)
+            middle = (low + high - 1) >> 1
+            is_early = (found := self._moments(middle)) < since.take(rows)
+            timely = np.flatnonzero(~is_early)
+            moments[rows.take(timely)] = found.take(timely)
+            low, high = np.where(is_early, middle + 1, low), np.where(is_early, high, middle)
+        return moments
+
     def hits(self, runs: Integers) -> StepHits:
-        lanes, steps = self.lanes.take(runs), self.steps.take(runs)
-        if self.bounds[-1] == len(self.lanes):
-            return StepHits(lanes, self._moments(runs), steps)
         starts = self.bounds.take(runs).astype(np.int64)
         lengths = self.bounds[1:].take(runs) - starts
         owners = np.repeat(np.arange(len(runs)), lengths)
         places = (starts + lengths - lengths.cumsum()).take(owners) + np.arange(len(owners))
-        return StepHits(lanes.take(owners), self._moments(places), steps.take(owners))
+        return StepHits(
+            self.lanes.take(runs).take(owners), self._moments(places), self.steps.take(runs).take(owners)
+        )
 
     def _moments(self, places: Integers) -> Integers:
         """The places must be in order."""
@@ -73,7 +89,8 @@ class BestAttempts:
     def __init__(self, users: int, steps: int) -> None:
         # How many steps it took.
         self.depths = np.zeros(users, np.uint8)
-        self.moments = [np.zeros(users, np.int64) for _ in range(steps)]
+        # `NEVER` for a step that it did not take.
+        self.moments = [np.full(users, NEVER) for _ in range(steps)]
 
     def advance(self, runs: StepRuns, window: int) -> Integers:
         """Takes each user's best attempt on through hits that are later than all before. Needs no sort.
@@ -84,32 +101,21 @@ class BestAttempts:
         unsettled = []
         for step, best in enumerate(self.moments):
             rows = np.flatnonzero(runs.steps & (1 << step) > 0)
-            rows = rows.compress(self.depths.take(runs.lanes.take(rows)) == step)
-            users, moments = runs.lanes.take(rows), runs.firsts(rows)
-            if step:
-                users, moments = self._since(step - 1, runs, rows, users, moments)
-            best[users] = NEVER
-            np.minimum.at(best, users, moments)
-            if step:
-                users = users.compress(moments == best.take(users))
-                first, before, moments = (self.moments[each].take(users) for each in (0, step - 1, step))
-                is_settled = (moments > before) & (moments - first <= window)
-                unsettled.append(users[~is_settled])
-                users = users[is_settled]
-            self.depths[users] = step + 1
+            users = runs.lanes.take(rows)
+            due = np.flatnonzero(self.depths.take(users) == step)
+            rows, users = rows.take(due), users.take(due)
+            if not step:
+                np.minimum.at(best, users, runs.firsts(rows))
+                self.depths[users] = 1
+                continue
+            before = self.moments[step - 1].take(users)
+            np.minimum.at(best, users, runs.firsts_since(rows, before))
+            moments, first = best.take(users), self.moments[0].take(users) if step > 1 else before
+            is_settled = (moments > before) & (moments <= first + window)
+            self.depths[users.compress(is_settled)] = step + 1
+            unsettled.append(users.compress(~is_settled & (moments != NEVER)))
+            best[unsettled[-1]] = NEVER
         return np.concatenate(unsettled)
-
-    def _since(
-        self, step: int, runs: StepRuns, rows: Integers, users: Integers, firsts: Integers
-    ) -> tuple[Integers, Integers]:
-        """Hits of these runs from their users' `step` on, among which is the earliest of each run."""
-        is_early = firsts < self.moments[step].take(users)
-        early = runs.hits(rows.compress(is_early))
-        later, rows = (
-            early.where(early.moments >= self.moments[step].take(early.lanes)),
-            np.flatnonzero(~is_early),
-        )
-        return np.append(users.take(rows), later.lanes), np.append(firsts.take(rows), later.moments)
 
     def offer(self, users: Integers, moments: Moments) -> None:
         """Takes attempts that got equally far. A user may have several among them."""
