@@ -4,28 +4,11 @@ Command modules import the product inside their functions, so that `--help` load
 """
 
 import sys
-from collections.abc import Callable
+from importlib import import_module
 
 import typer
 
-from usage_platform.cli import (
-    active_users,
-    answers,
-    connect,
-    correct,
-    demo,
-    experiment,
-    funnel,
-    init,
-    privacy,
-    query,
-    report,
-    retention,
-    run,
-    settings,
-    ui,
-    upkeep,
-)
+from usage_platform.cli import settings
 from usage_platform.cli.terminal import say, use_utf8
 from usage_platform.cli.tuning import tune_process
 from usage_platform.core.errors import UsagePlatformError
@@ -33,32 +16,33 @@ from usage_platform.core.errors import UsagePlatformError
 # What typer exits with on Ctrl-C.
 _INTERRUPTED = 130
 
-_COMMANDS: tuple[Callable[..., None], ...] = (
-    demo.demo,
-    init.init,
-    settings.validate,
-    settings.schema,
-    run.run,
-    ui.ui,
-    run.status,
-    correct.redo,
-    correct.reset,
-    correct.withdraw,
-    privacy.forget,
-    privacy.person,
-    upkeep.verify,
-    upkeep.migrate,
-    query.query,
-    connect.connect,
-    retention.retention,
-    active_users.active_users,
-    funnel.funnel,
-    answers.revenue,
-    answers.attribution,
-    experiment.experiment,
-    answers.pages,
-    report.report,
-)
+# Each command with its module, in the order of `--help`.
+_COMMANDS = {
+    "demo": "demo",
+    "init": "init",
+    "validate": "settings",
+    "schema": "settings",
+    "run": "run",
+    "ui": "ui",
+    "status": "run",
+    "redo": "correct",
+    "reset": "correct",
+    "withdraw": "correct",
+    "forget": "privacy",
+    "person": "privacy",
+    "verify": "upkeep",
+    "migrate": "upkeep",
+    "query": "query",
+    "connect": "connect",
+    "retention": "retention",
+    "active-users": "active_users",
+    "funnel": "funnel",
+    "revenue": "answers",
+    "attribution": "answers",
+    "experiment": "experiment",
+    "pages": "answers",
+    "report": "report",
+}
 
 
 def make_app(only: str | None = None) -> typer.Typer:
@@ -71,10 +55,10 @@ def make_app(only: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     made.callback()(settings.options)
-    named = [command for command in _COMMANDS if command.__name__.replace("_", "-") == only]
-    for command in named or _COMMANDS:
+    for name in [only] if only in _COMMANDS else _COMMANDS:
+        command = getattr(import_module(f"{__name__}.{_COMMANDS[name]}"), name.replace("-", "_"))
         # SQL may begin with a `--` comment, which is no option.
-        made.command(context_settings={"ignore_unknown_options": command is query.query})(command)
+        made.command(context_settings={"ignore_unknown_options": name == "query"})(command)
     return made
 
 
