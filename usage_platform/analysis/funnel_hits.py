@@ -45,10 +45,10 @@ class StepReader:
     def within_time(self, window: timedelta) -> Iterator[Batch]:
         """The hits that attempts could take, in the order of their days."""
         history, users = self._history, self._scope.users
-        cutoff = history.end - window
+        cutoff, fields = history.end - window, {*self._tested, *users.hit_fields}
+        by_first_bit = {bit: self._bits(pl.lit(bit, self._dtype)) for bit in (0, 1, self._waiting_bit)}
         for first, last in self._batches(day_of(self._closes + window, self._zone), cutoff):
             start, end = self._span(first, last)
-            fields = {*self._tested, *users.hit_fields}
             # Unless their times matter, the hits of a run all have the same bits.
             is_timed = "tstamp" in fields or start < cutoff < end
             if is_timed or (runs := history.event_times(first, last, fields)) is None:
@@ -56,16 +56,10 @@ class StepReader:
                 hits = history.hits(first, last, {"tstamp", *fields}).with_columns(bits).filter(_IS_STEP)
                 found = users.keyed(hits).select(USER, _TIME, STEPS).collect()
                 yield Batch(start, end, found, [found["tstamp"]])
-                continue
-            bit = 0 if start >= self._closes else 1 if start < cutoff else self._waiting_bit
-            bits = self._bits(pl.lit(bit, self._dtype))
-            length = pl.col("tstamps").list.len().alias(LENGTH)
-            found = users.keyed(runs).select(USER, bits, length, "tstamps").collect()
-            # Filtering copies the lists, which only pays if it leaves few.
-            if 2 * (found[STEPS] > 0).sum() < found.height:
-                found = found.filter(_IS_STEP)
-            times = [each.explode(empty_as_null=False) for each in found["tstamps"].get_chunks()]
-            yield Batch(start, end, found.drop("tstamps"), times)
+            else:
+                bit = 0 if start >= self._closes else 1 if start < cutoff else self._waiting_bit
+                runs = users.keyed(runs).select(USER, by_first_bit[bit], "tstamps")
+                yield Batch(start, end, *_unpacked(runs))
 
     def _batches(self, last: date, cutoff: datetime) -> Iterator[tuple[date, date]]:
         """A batch ends where the first step's bit changes. If that is within a day, the day is one."""
@@ -136,3 +130,14 @@ class StepReader:
             for step, bit in zip(self._steps, bits, strict=True)
         )
         return reduce(or_, met).alias(STEPS)
+
+
+def _unpacked(runs: pl.LazyFrame) -> tuple[pl.DataFrame, list[pl.Series]]:
+    """Runs with their `LENGTH`, and apart from them their times."""
+    found = runs.with_columns(pl.col("tstamps").list.len().alias(LENGTH)).collect()
+    # Filtering copies the lists, which only pays if it leaves few.
+    if 2 * (found[STEPS] > 0).sum() < found.height:
+        found = found.filter(_IS_STEP)
+    return found.drop("tstamps"), [
+        each.explode(empty_as_null=False) for each in found["tstamps"].get_chunks()
+    ]
