@@ -73,6 +73,7 @@ VARIANTS = [
     "funnel \"page.url.raw LIKE '%/c/1/%'\" click purchase",
     "funnel pageview click purchase --window session",
     "funnel pageview click purchase --by first_channel_group,os",
+    "attribution purchase --model last",
     "attribution purchase --model linear",
     "retention --level profile --by country",
     "retention --anchor baseline --compare normalized_channel",

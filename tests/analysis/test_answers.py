@@ -1,13 +1,15 @@
 """The analyses and views against the plain reference, for clients, people and accounts."""
 
 import re
+from dataclasses import replace
 from datetime import timedelta
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.analysis.journeys import FIRST, LAST, Journeys, origin
+from tests import support
+from tests.analysis.journeys import FIRST, LAST, SETTINGS, Journeys, origin
 from tests.analysis.reference import DAY
 from usage_platform.analysis import (
     active_users,
@@ -73,6 +75,38 @@ def test_attribution_is_the_references_and_adds_up(truth, options, model):
     assert ("(unattributed)",) in expected
     totals = (len(conversions), sum(hit.revenue for hit in conversions))
     assert frame.select("conversions", "revenue").sum().row(0) == pytest.approx(totals)
+
+
+@pytest.fixture(scope="module")
+def without_passive(travelled, tmp_path_factory):
+    hits = [replace(hit) for hit in travelled[0] if hit.is_active]
+    project = support.Project(tmp_path_factory.mktemp("active"), **SETTINGS)
+    project.run(*(hit.delivered() for hit in hits))
+    return hits, project.config
+
+
+@pytest.mark.parametrize("level", ["client", "profile", "account"])
+@pytest.mark.parametrize(("window", "by"), [(3, "channel_group"), (0.01, "channel_group"), (3, "source")])
+def test_without_passive_hits_only_a_long_window_is_sure_of_a_session(without_passive, level, window, by):
+    hits, config = without_passive
+    frame = attribution("purchase", window=DAY * window, by=by, level=level, config=config)
+    truth = Journeys(hits, level)
+    expected = truth.attribution(lambda hit: hit.event == "purchase", "last-non-direct", DAY * window, [by])
+    assert_cells(frame, [by], ["conversions", "revenue"], expected)
+
+
+@pytest.mark.parametrize("devices", ["abc", "cab", "bca"])
+def test_of_a_persons_sessions_at_one_instant_the_lowest_client_is_first(tmp_path, devices):
+    project = support.Project(tmp_path, load={"stitching": [{"key": "user_id"}]})
+    page = {"event": "pageview", "ids__user_id": "u"}
+    visits = (
+        support.hit(name, 2, page__url__raw=f"https://shop.test/?utm_source={name}", **page)
+        for name in devices
+    )
+    project.run(support.hit(devices[0], 1, **page), *visits, support.hit("b", 2, "12:05", event="paid"))
+    for model, source in {"first": "a", "last": "c"}.items():
+        frame = attribution("paid", model=model, window="1h", by="source", config=project.config)
+        assert frame["source"].to_list() == [source]
 
 
 def test_attribution_by_the_session_and_the_user(truth, options):

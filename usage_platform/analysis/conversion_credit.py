@@ -22,7 +22,7 @@ from usage_platform.tables.people import ORIGINS
 
 Model = Literal["first", "last", "last-non-direct", "linear"]
 
-UNATTRIBUTED = "(unattributed)"
+UNATTRIBUTED, _DIRECT = "(unattributed)", "Direct"
 _WORDS = {
     "first": "the first session",
     "last": "the last session",
@@ -139,10 +139,14 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     latest = conversions.select(USER, _LANE, *traits, pl.col(_LAST).cum_max())
     lanes = latest.filter(pl.col(_LANE).ne_missing(pl.col(_LANE).shift(-1)))
 
-    keyed = _sessions(scope, lanes.drop(traits), timeline, origins)
+    theirs, fallback = _sessions(scope, lanes.drop(traits), timeline, origins), UNATTRIBUTED
+    needs_only_channels = model == "last-non-direct" and origins in ([], ["channel_group"])
+    if needs_only_channels and _is_always_credited(scope, window):
+        # What no other session gets is Direct, so those sessions need not be looked up.
+        theirs, model, fallback = theirs.filter(~pl.col(_IS_DIRECT)), "last", _DIRECT
+    keyed = theirs.collect()
     order = order_breaking_ties(keyed, keyed[_KEY], [scope.users.client_order])
-    sessions = keyed.select(_KEY, _IS_DIRECT).rechunk()[order]
-    runs = _runs(conversions, sessions, model)
+    runs = _runs(conversions, keyed.select(_KEY, _IS_DIRECT).rechunk()[order], model)
     has_session = pl.col(_FIRST) <= pl.col(_LAST)
     placed, credited = runs.filter(has_session), keyed.select(_LANE, *origins).rechunk()
     if model == "linear":
@@ -151,7 +155,7 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
     else:
         credited = placed.with_columns(*credited[order.gather(placed[_LAST])], pl.lit(1.0).alias(_COUNT))
     unattributed = runs.filter(~has_session).with_columns(
-        *(pl.lit(UNATTRIBUTED).alias(name) for name in origins), pl.lit(1.0).alias(_COUNT)
+        *(pl.lit(fallback).alias(name) for name in origins), pl.lit(1.0).alias(_COUNT)
     )
     shares = pl.concat(rows.select(_LANE, *origins, _COUNT, _REVENUE) for rows in (credited, unattributed))
     return shares.with_columns(lanes[name].gather(shares[_LANE]) for name in traits)
@@ -164,17 +168,24 @@ def _in_lanes(conversions: pl.DataFrame, traits: list[str]) -> pl.DataFrame:
     return rows[marks.arg_sort()].with_columns(pl.col(_LANE).rle_id())
 
 
-def _sessions(scope: Scope, lanes: pl.DataFrame, timeline: _Timeline, origins: list[str]) -> pl.DataFrame:
+def _is_always_credited(scope: Scope, window: timedelta) -> bool:
+    """Whether each hit lies in a session of its own user, which started in the window before it."""
+    records = (scope.history.state.days[day] for day in scope.history.between(scope.first, scope.last))
+    has_no_passive = all(record.rows.get("passive_daily") == 0 for record in records)
+    # A session ends on the day after its start at the latest, but may pass from one account to another.
+    return has_no_passive and window >= timedelta(days=3) and scope.level != "account"
+
+
+def _sessions(scope: Scope, lanes: pl.DataFrame, timeline: _Timeline, origins: list[str]) -> pl.LazyFrame:
     """The sessions of each lane's user up to the key `_LAST`, with their `_KEY`."""
     users, start = scope.users, pl.col("start_tstamp")
     first, last = (day_of(each, scope.history.config.timezone) for each in (timeline.since, timeline.until))
     sessions = users.keyed(scope.history.sessions(first, last, {*origins, "channel_group"}), "start_tstamp")
+    sessions = sessions.with_columns((pl.col("channel_group") == _DIRECT).alias(_IS_DIRECT))
     theirs = sessions.join(users.keys_of(lanes).lazy(), on=USER, build_side="force_right")
-    keyed = theirs.with_columns(
-        timeline.key(start).alias(_KEY), (pl.col("channel_group") == "Direct").alias(_IS_DIRECT)
-    )
+    keyed = theirs.with_columns(timeline.key(start).alias(_KEY))
     keyed = keyed.filter(start >= timeline.since, pl.col(_KEY) <= pl.col(_LAST))
-    return keyed.select(_LANE, _KEY, _IS_DIRECT, *origins, *users.client_order.meta.root_names()).collect()
+    return keyed.select(_LANE, _KEY, _IS_DIRECT, *origins, *users.client_order.meta.root_names())
 
 
 def _runs(conversions: pl.DataFrame, sessions: pl.DataFrame, model: Model) -> pl.DataFrame:
