@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -25,8 +25,7 @@ Names = str | Sequence[str]
 Sample = int | tuple[int, int] | str
 
 
-@dataclass(frozen=True)
-class Slicing:
+class Slicing(NamedTuple):
     keep: pl.Expr
     # By the name that the result shows.
     groups: dict[str, pl.Expr]

@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import NamedTuple
 
 import polars as pl
 
@@ -21,8 +21,7 @@ _MAY_BE_SQL = re.compile(r"[=<>(]|\b(is|like|between|true|is_passive|is_crawler)
 _EVENTS_NAMED = 8
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     text: str
     # Whether a hit is this step. Never null.
     test: pl.Expr

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
@@ -197,8 +197,7 @@ def _hashed(links: pl.DataFrame) -> pl.DataFrame:
     return links.select(as_user("client_id").alias(CLIENT), as_user(NAME))
 
 
-@dataclass(frozen=True)
-class Enrolment:
+class Enrolment(NamedTuple):
     # Each `USER` as it was first enrolled: `anchor_date`, `enrolled_at` and `branch`. And if it `is_in_two`.
     members: pl.DataFrame
     # Knows the members' clients.

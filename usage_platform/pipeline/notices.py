@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from enum import IntEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from usage_platform.config import Config
 from usage_platform.core.days import DAY, day_of, describe_days
@@ -72,16 +73,14 @@ class Facts:
         return [day for day in days if day not in self.plan.expired]
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     # Whole sentences: what is amiss, and how to mend it.
     text: str
     # The same as rows of a table, for the check's page.
     rows: Iterable[Mapping[str, str | int]] = ()
 
 
-@dataclass(frozen=True)
-class Topic:
+class Topic(NamedTuple):
     name: str
     # What holds while there is no notice.
     description: str

@@ -1,9 +1,9 @@
 """What is stale, and in which stretches to build it. Loads neither Dagster nor pandera."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from itertools import pairwise, takewhile
+from typing import NamedTuple
 
 from usage_platform.config import Config
 from usage_platform.config.source import Source
@@ -29,8 +29,7 @@ _LONGEST_GAP_YEARS = 10
 _FIRST_REPORT_DAYS = 13
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     # Rows by day and delivery, for every day in the archive.
     inputs: dict[date, dict[str, int]]
     first_day: date | None

@@ -1,9 +1,9 @@
 """Finds the days at either end of a store that only wrong clocks put hits on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from usage_platform.core.days import DAY
 
@@ -15,8 +15,7 @@ EMPTY_DAYS = 14
 THIN_SHARE = 0.01
 
 
-@dataclass(frozen=True)
-class Strays:
+class Strays(NamedTuple):
     # Days with hits before the real ones begin. They are built.
     early: tuple[date, ...] = ()
     # Days with hits after the real ones end, from an empty day on. They wait.

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
+from typing import NamedTuple
 
 from usage_platform.config import Config
 from usage_platform.core import buckets
@@ -37,8 +38,7 @@ class FoundFile:
         return locate(self.location)
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     # The finished files, sorted.
     files: list[FoundFile]
     # Whether anything has the very name that was asked for, if only an empty folder.

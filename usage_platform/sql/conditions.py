@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -10,8 +10,7 @@ from usage_platform.core.errors import UsageError
 from usage_platform.sql import terms
 
 
-@dataclass(frozen=True)
-class Metric:
+class Metric(NamedTuple):
     # By the name of a list: the value that each row adds to it, unless that is null.
     arguments: Mapping[str, terms.Term]
     # The metric, from those lists.

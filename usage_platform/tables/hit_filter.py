@@ -1,6 +1,7 @@
 """Decides for each hit whether it is trashed, kept aside or sessionized."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,8 +15,7 @@ from usage_platform.tables.table import Day, Step
 KEPT, FILTER, FILTER_REGEXP, NO_CLIENT_ID, DUPLICATE = range(5)
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     """What becomes of a hit."""
 
     reason: str

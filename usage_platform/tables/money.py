@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,8 +15,7 @@ NAMED, CONVERTED_TO, WITHOUT_RATE = "amounts in: ", "converted to: ", "no rate: 
 _NO_CURRENCY = "XXX"
 
 
-@dataclass(frozen=True)
-class Converted:
+class Converted(NamedTuple):
     hits: pl.DataFrame
     # None if no amount names a currency, so that any would give these hits.
     currency: str | None

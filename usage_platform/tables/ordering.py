@@ -1,6 +1,6 @@
 """The one sort of a day: by client, then time, then the source's sequence, then content."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,8 +14,7 @@ _NOT_CONTENT = {DELIVERY, "client_id", "tstamp", "sequence", "original_revenue"}
 _COPIED_TEXT = [pl.col(pl.String) + "", pl.col(pl.List(pl.String)).list.eval(pl.element() + "")]
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(NamedTuple):
     # The distinct client ids, null included. A client's position here is its number.
     client_ids: pl.Series
     # Each row's client number.

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache, cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -61,8 +61,7 @@ class Balance:
     right: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Adjustment:
+class Adjustment(NamedTuple):
     """How a correction of some clients bears on a day of a table that sums over all."""
 
     day: datetime.date

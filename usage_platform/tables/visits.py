@@ -3,7 +3,7 @@
 Sessions and clients are both sums over visits, so the hits are walked once.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -19,8 +19,7 @@ from usage_platform.tables.table import Day, Step
 MONEY = pl.Decimal(38, 9)
 
 
-@dataclass(frozen=True)
-class Walk:
+class Walk(NamedTuple):
     # The sessionized hits in timeline order: `row`, `client`, `is_clients_first`, `visit`.
     steps: pl.DataFrame
     # One row per visit, in the same order.
