@@ -8,8 +8,10 @@
 
 import argparse
 import compileall
+import itertools
 import shlex
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,29 +123,23 @@ def speed(project: Path, folder: Path, only: str, repeat: int) -> Iterator[tuple
     """The lines of a table, and whether each meets its targets."""
     yield f"| Command | usage-platform | {' | '.join(PEERS.values())} | Speed | Target |\n{'|---' * 6}|", True
     for question in (each for each in QUESTIONS if only in each.command):
+        labels = {question.query: f"`{question.command}`"}
+        labels.setdefault(
+            question.query + question.internal, "the same, if the peers read the internal tables"
+        )
+        timings: defaultdict[str, list[Timing]] = defaultdict(list)
         # In turn, so that a busy machine slows all alike.
-        rounds = [
-            [
-                product(question.command, project, folder),
-                *(peer(each, question.query, project, folder) for each in PEERS),
-            ]
-            for _ in range(repeat)
-        ]
-        for engine in PEERS:
-            require_agreement(question, folder, engine)
-        ours, *theirs = (typical(list(each)) for each in zip(*rounds, strict=True))
-        ratio = min(each.seconds for each in theirs) / ours.seconds
-        cells = [f"`{question.command}`", ours, *theirs, f"{ratio:.2f}x", f"{question.target}x"]
-        yield f"| {' | '.join(map(str, cells))} |", ratio >= question.target and ours.peak_gb <= MOST_GB
-        if question.internal:
-            query = question.query + question.internal
-            theirs = [typical([peer(each, query, project, folder) for _ in range(repeat)]) for each in PEERS]
-            for engine in PEERS:
+        for _ in range(repeat):
+            timings["ours"].append(product(question.command, project, folder))
+            for query, engine in itertools.product(labels, PEERS):
+                timings[query + engine].append(peer(engine, query, project, folder))
                 require_agreement(question, folder, engine)
+        ours = typical(timings["ours"])
+        for query, label in labels.items():
+            theirs = [typical(timings[query + engine]) for engine in PEERS]
             ratio = min(each.seconds for each in theirs) / ours.seconds
-            label = "the same, if the peers read the internal tables"
-            cells = [label, "", *theirs, f"{ratio:.2f}x", f"{question.target}x"]
-            yield f"| {' | '.join(map(str, cells))} |", ratio >= question.target
+            cells = [label, ours, *theirs, f"{ratio:.2f}x", f"{question.target}x"]
+            yield f"| {' | '.join(map(str, cells))} |", ratio >= question.target and ours.peak_gb <= MOST_GB
         if question.query == "funnel":
             making = peer("clickhouse", "sort", project, folder, "sorted")
             asked = typical(

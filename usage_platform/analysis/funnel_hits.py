@@ -22,9 +22,9 @@ _HOUR = 3_600_000_000
 
 
 class Batch(NamedTuple):
-    """The hits from one moment until before another, or those of the sessions that start then."""
+    """The hits of some days, or those of the sessions that start on them."""
 
-    start: datetime
+    # The moment at which the last day ends.
     end: datetime
     # A `keyed` `USER` and `STEPS`, for each hit, or else for each run of `LENGTH` hits.
     rows: pl.DataFrame
@@ -55,11 +55,11 @@ class StepReader:
                 bits = self._bits(self._first_bit(is_over=cutoff > _TIME))
                 hits = history.hits(first, last, {"tstamp", *fields}).with_columns(bits).filter(_IS_STEP)
                 found = users.keyed(hits).select(USER, _TIME, STEPS).collect()
-                yield Batch(start, end, found, [found["tstamp"]])
+                yield Batch(end, found, [found["tstamp"]])
             else:
                 bit = 0 if start >= self._closes else 1 if start < cutoff else self._waiting_bit
                 runs = users.keyed(runs).select(USER, by_first_bit[bit], "tstamps")
-                yield Batch(start, end, *_unpacked(runs))
+                yield Batch(end, *_unpacked(runs))
 
     def _batches(self, last: date, cutoff: datetime) -> Iterator[tuple[date, date]]:
         """A batch ends where the first step's bit changes. If that is within a day, the day is one."""
@@ -77,7 +77,7 @@ class StepReader:
         since = day_of(self._opens - DAY - timeout, self._zone)
         for first, last in self._history.batches(since, self._scope.last):
             found = self._session_hits(first, last, timeout)
-            yield Batch(*self._span(first, last), found, [found["tstamp"]])
+            yield Batch(start_of(last + DAY, self._zone), found, [found["tstamp"]])
 
     def _session_hits(self, first: date, last: date, timeout: timedelta) -> pl.DataFrame:
         """Of the sessions that start on these days."""

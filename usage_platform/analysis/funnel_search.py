@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 import numpy as np
+
+# Or else polars loads it for the result, when no other work hides the wait.
+import numpy.ma
 import polars as pl
 
 from usage_platform.analysis.attempts import NEVER, BestAttempts, StepHits, StepRuns, follow
@@ -80,12 +83,12 @@ class Search:
                 self._best.offer(users, moments)
 
         due = None
-        numbered = ((start, end, self._take_in(rows, times)) for start, end, rows, times in batches)
-        for start, end, runs in ahead(numbered, most=4):
+        numbered = ((end, self._take_in(rows, times)) for end, rows, times in batches)
+        for end, runs in ahead(numbered, most=4):
             recent.append((end + window, runs))
             if len(users := self._best.advance(runs, length)):
                 unsettled.add(users)
-                due = due or start + window
+                due = due or end + window
             while recent[0][0] <= end:
                 _, expired = recent.popleft()
                 if due:
@@ -98,7 +101,7 @@ class Search:
             settle()
 
     def within_sessions(self, batches: Iterable[Batch]) -> None:
-        for _, _, rows, times in batches:
+        for _, rows, times in batches:
             hits = self._take_in(rows, times)
             keys = rows[SESSION] ^ rows[USER].hash()
             sessions = Numbering(rows.height).number(keys.to_numpy())
@@ -115,7 +118,7 @@ class Search:
             rows[LENGTH].to_numpy().cumsum(out=bounds[1:])
         else:
             users, bounds = self._numbering.number(hashes), np.arange(rows.height + 1, dtype=np.uint32)
-        runs = StepRuns(users, steps, bounds, [each.to_physical().to_numpy() for each in times])
+        runs = StepRuns(users, steps, bounds, [each.to_numpy().view(np.int64) for each in times])
         met, waiting_bit = int(np.bitwise_or.reduce(steps)), 1 << self._steps
         self.met |= met
         if len(self._entries):

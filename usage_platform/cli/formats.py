@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 
 import polars as pl
-from rich.cells import cell_len
 
 from usage_platform.cli.terminal import printable
 from usage_platform.core.errors import UsageError
@@ -21,6 +20,8 @@ _ROWS_AT_ONCE = 100_000
 
 def as_table(frame: pl.DataFrame) -> Iterator[str]:
     """Aligned lines, with nothing cut off."""
+    from rich.cells import cell_len
+
     if frame.height > MAX_TABLE_ROWS:
         raise UsageError(
             f"the result has {frame.height:,} rows, and a table shows up to {MAX_TABLE_ROWS:,}. "
