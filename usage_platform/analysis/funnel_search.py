@@ -84,7 +84,7 @@ class Search:
 
         due = None
         numbered = ((end, self._take_in(rows, times)) for end, rows, times in batches)
-        for end, runs in ahead(numbered, most=4):
+        for end, runs in ahead(numbered, most=2):
             recent.append((end + window, runs))
             if len(users := self._best.advance(runs, length)):
                 unsettled.add(users)

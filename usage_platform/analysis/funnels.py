@@ -85,7 +85,7 @@ def answer(scope: Scope, texts: Sequence[str], window: str | timedelta = "7d") -
 def _search(scope: Scope, steps: Sequence[Step], window: timedelta | None) -> pl.DataFrame:
     """`Search.attempts` within a time, or else within a session."""
     reader = StepReader(scope, steps)
-    batches = ahead(reader.within_time(window) if window else reader.within_sessions(), most=2)
+    batches = ahead(reader.within_time(window) if window else reader.within_sessions(), most=3)
     # numpy loads while the first hits are read.
     from usage_platform.analysis.funnel_search import Search
 
