@@ -1,8 +1,11 @@
 """`funnel` against a plain search of every attempt."""
 
 import json
+import os
 import random
 import statistics
+import subprocess
+import sys
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -168,6 +171,24 @@ def test_the_command_gives_shares_with_intervals_and_says_who_is_left_out(shop, 
     }
     assert "is not over, and so 1 person with no other." in shown.stderr
     assert "25.0% (4.6% to 69.9%)" in command(shop, "funnel", "visit", "paid", "--window", "session").stdout
+
+
+def test_the_shares_are_exact_on_one_core_too(tmp_path):
+    project = support.Project(tmp_path)
+    visits = [support.hit(f"c{number}", 1, event="visit") for number in range(49)]
+    project.run(*visits, support.hit("c0", 1, "12:01", event="paid"))
+    words = [
+        sys.executable,
+        "-m",
+        "usage_platform",
+        "funnel",
+        "visit",
+        "paid",
+        "--window=1h",
+        "--format=json",
+    ]
+    shown = subprocess.check_output(words, cwd=tmp_path, env=os.environ | {"POLARS_MAX_THREADS": "1"})
+    assert [row["conversion"] for row in json.loads(shown)] == [1, 1 / 49]
 
 
 def test_who_is_left_out_is_counted_among_the_chosen(shop):

@@ -109,20 +109,23 @@ def _chosen(scope: Scope, attempts: pl.DataFrame) -> pl.DataFrame:
 
 
 def _count(attempts: pl.DataFrame, names: Sequence[str], keys: list[str]) -> pl.DataFrame:
-    def figures(step: int) -> pl.LazyFrame:
-        seconds = (pl.col(str(step)) - pl.col(str(max(step - 1, 1)))).filter(step <= _DEPTH).median() / 1e6
-        values = {
-            "users": (step <= _DEPTH).sum().cast(pl.Int64),
-            "entered": (_DEPTH > 0).sum(),
-            "before": (step - 1 <= _DEPTH).sum(),
-            "median_seconds": seconds if step > 1 else pl.lit(None, pl.Float64),
-        }
-        rows = attempts.lazy().group_by(keys).agg(**values) if keys else attempts.lazy().select(**values)
-        return rows.with_columns(step=pl.lit(step, pl.Int32), name=pl.lit(names[step - 1]))
-
+    steps = range(1, len(names) + 1)
+    reached = [(step <= _DEPTH).sum().cast(pl.Int64) for step in steps]
+    gaps = [(pl.col(str(step)) - pl.col(str(step - 1))).filter(step <= _DEPTH).median() for step in steps[1:]]
+    # polars divides inexactly by a column that it knows to be constant, so `entered` is a list too.
+    by_step = {
+        "step": [pl.lit(step, pl.Int32) for step in steps],
+        "name": [pl.lit(name) for name in names],
+        "users": reached,
+        "entered": reached[:1] * len(names),
+        "before": [reached[0], *reached[:-1]],
+        "median_seconds": [pl.lit(None, pl.Float64), *(gap / 1e6 for gap in gaps)],
+    }
+    lists = {name: pl.concat_list(values) for name, values in by_step.items()}
+    rows = attempts.lazy().group_by(keys).agg(**lists) if keys else attempts.lazy().select(**lists)
     users, entered, before = pl.col("users"), pl.col("entered"), pl.col("before")
     low, high = wilson_interval(users, entered)
-    counts = pl.concat(map(figures, range(1, len(names) + 1))).filter(entered > 0)
+    counts = rows.explode(*lists).filter(entered > 0)
     is_later = pl.col("step") > 1
     return (
         counts.sort(*keys, "step", nulls_last=True)
@@ -134,5 +137,5 @@ def _count(attempts: pl.DataFrame, names: Sequence[str], keys: list[str]) -> pl.
             ci_high=pl.when(is_later).then(high),
             median_seconds="median_seconds",
         )
-        .collect()
+        .collect(engine="in-memory")
     )
