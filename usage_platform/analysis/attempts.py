@@ -40,7 +40,7 @@ class StepRuns(NamedTuple):
     steps: NDArray[Any]
     # The place of each run's first hit, and the one after the last run.
     bounds: NDArray[np.uint32]
-    # The hits' moments, in the chunks in which they were read. Most are never looked at, so none is copied.
+    # The hits' moments, in the chunks in which they were read: most are never looked at, so not worth a copy.
     chunks: Sequence[Integers]
 
     def firsts(self, runs: Integers) -> Integers:

@@ -154,10 +154,10 @@ def _credit(scope: Scope, conversions: pl.DataFrame, model: Model, window: timed
         credited = credited.with_columns(_shares(placed, credited[_LANE])).drop_nulls(_COUNT)
     else:
         credited = placed.with_columns(*credited[order.gather(placed[_LAST])], pl.lit(1.0).alias(_COUNT))
-    unattributed = runs.filter(~has_session).with_columns(
+    others = runs.filter(~has_session).with_columns(
         *(pl.lit(fallback).alias(name) for name in origins), pl.lit(1.0).alias(_COUNT)
     )
-    shares = pl.concat(rows.select(_LANE, *origins, _COUNT, _REVENUE) for rows in (credited, unattributed))
+    shares = pl.concat(rows.select(_LANE, *origins, _COUNT, _REVENUE) for rows in (credited, others))
     return shares.with_columns(lanes[name].gather(shares[_LANE]) for name in traits)
 
 

@@ -59,6 +59,7 @@ class Search:
     def attempts(self) -> pl.DataFrame:
         """By user: the `#depth` of its best attempt, and the moment of each step under its number.
 
+        Steps that it did not take are at `NEVER`, and a client in another's profile has a row of depth 0.
         A user `#is_waiting` if it has an attempt whose window is not over. Where users are chosen or split,
         they have their `USER`, and an `entry` if they began an attempt.
         """
@@ -107,7 +108,8 @@ class Search:
             sessions = Numbering(rows.height).number(keys.to_numpy())
             owners = np.empty_like(sessions)
             owners[sessions] = hits.lanes
-            for lanes, taken in follow(StepHits(sessions, hits.chunks[0], hits.steps), self._steps, NEVER):
+            (moments,) = hits.chunks
+            for lanes, taken in follow(StepHits(sessions, moments, hits.steps), self._steps, NEVER):
                 self._best.offer(owners.take(lanes), taken)
 
     def _take_in(self, rows: pl.DataFrame, times: list[pl.Series]) -> StepRuns:

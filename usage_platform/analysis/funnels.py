@@ -10,7 +10,7 @@ from usage_platform.analysis.answer import RATE, Answer, Figure, NothingToMeasur
 from usage_platform.analysis.funnel_hits import StepReader
 from usage_platform.analysis.history import Settings
 from usage_platform.analysis.levels import counted
-from usage_platform.analysis.overlap import ahead
+from usage_platform.analysis.overlap import begun
 from usage_platform.analysis.scope import Scope, Selection, open_scope
 from usage_platform.analysis.steps import Step, parse_step, parse_window, require_met
 from usage_platform.core.errors import UsageError
@@ -85,15 +85,15 @@ def answer(scope: Scope, texts: Sequence[str], window: str | timedelta = "7d") -
 def _search(scope: Scope, steps: Sequence[Step], window: timedelta | None) -> pl.DataFrame:
     """`Search.attempts` within a time, or else within a session."""
     reader = StepReader(scope, steps)
-    batches = ahead(reader.within_time(window) if window else reader.within_sessions(), most=3)
-    # numpy loads while the first hits are read.
-    from usage_platform.analysis.funnel_search import Search
+    with begun(reader.within_time(window) if window else reader.within_sessions(), most=3) as batches:
+        # numpy loads while the first hits are read.
+        from usage_platform.analysis.funnel_search import Search
 
-    search = Search(scope, len(steps))
-    if window:
-        search.within_time(batches, window)
-    else:
-        search.within_sessions(batches)
+        search = Search(scope, len(steps))
+        if window:
+            search.within_time(batches, window)
+        else:
+            search.within_sessions(batches)
     for place, step in enumerate(steps):
         if not search.met >> place & 1:
             require_met(step, scope.history)

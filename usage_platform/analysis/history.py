@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import date, datetime
 from functools import cached_property
 from pathlib import Path
+from threading import RLock
 
 import polars as pl
 
@@ -47,8 +48,9 @@ class History:
         self.warnings = find_notices(self.store, self.state, plan, Reach.ANSWERS)
         # The moment at which the last day ends.
         self.end = start_of(self.last_day + DAY, config.timezone)
-        # What was costly to find, for the next analysis of these days.
+        # What was costly to find, for the next analysis of these days, and the lock for finding it.
         self.found: dict[str, object] = {}
+        self.finding = RLock()
         self.is_up_to_date = not (plan.stale or days_under_other_settings(self.store.catalog, self.state))
         # Settings that the days were built with are sound.
         if not self.is_up_to_date:

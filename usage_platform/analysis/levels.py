@@ -20,14 +20,15 @@ def counted(count: int, level: Level) -> str:
 
 
 def users_at(level: Level, history: History) -> Users:
-    """Finds the users once for each history."""
-    if level not in history.found:
-        if level == "account":
-            from usage_platform.analysis.accounts import find_accounts
+    """Finds the users once for each history, however many threads ask."""
+    with history.finding:
+        if level not in history.found:
+            if level == "account":
+                from usage_platform.analysis.accounts import find_accounts
 
-            history.found[level] = find_accounts(users_at("profile", history))
-        else:
-            history.found[level] = _people(history) if level == "profile" else Users(history)
+                history.found[level] = find_accounts(users_at("profile", history))
+            else:
+                history.found[level] = _people(history) if level == "profile" else Users(history)
     return cast(Users, history.found[level])
 
 

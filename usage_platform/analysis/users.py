@@ -55,7 +55,7 @@ class Users:
         if self.links is None:
             return rows.with_columns(as_user("client_id"), pl.lit(False).alias(IS_LINKED))
         linked = rows.with_columns(as_user("client_id").alias(CLIENT)).join(
-            self._hashed_links.lazy(), on=CLIENT, how="left", maintain_order="left"
+            self._all_link_hashes.lazy(), on=CLIENT, how="left", maintain_order="left"
         )
         user = pl.coalesce(USER, CLIENT) if self.enrolled is None else pl.col(USER)
         return linked.with_columns(user, pl.col(USER).is_not_null().alias(IS_LINKED)).drop(CLIENT)
@@ -82,7 +82,10 @@ class Users:
         return numbering
 
     def keyed(self, rows: pl.LazyFrame, at: str = "tstamp", *, keeps_all: bool = False) -> pl.LazyFrame:
-        """As `identify`, or `label` if it `keeps_all`, but `USER` may still be that of the row's client."""
+        """Adds a `USER` that may still be that of the row's client, for `numbering` or `resolved` to look up.
+
+        Accounts are looked up at once: as by `identify`, or by `label` if it `keeps_all`.
+        """
         return rows.with_columns(as_user("client_id"))
 
     def resolved(self, keyed: pl.DataFrame) -> pl.DataFrame:
@@ -106,7 +109,9 @@ class Users:
             return pl.col(USER)
 
         def look_up(keys: pl.Series) -> pl.Series:
-            return keys.replace_strict(self._hashed_links[CLIENT], self.all_links["client_id"], default=None)
+            return keys.replace_strict(
+                self._all_link_hashes[CLIENT], self.all_links["client_id"], default=None
+            )
 
         return pl.col(USER).map_batches(look_up, pl.String)
 
@@ -189,7 +194,7 @@ class Users:
         return _hashed(self.links)
 
     @cached_property
-    def _hashed_links(self) -> pl.DataFrame:
+    def _all_link_hashes(self) -> pl.DataFrame:
         return _hashed(self.all_links)
 
 

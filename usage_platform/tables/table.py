@@ -122,7 +122,7 @@ class Table(Step[pl.DataFrame | pl.LazyFrame]):
     expires: bool = False
     # Whether its files should be quick to read rather than small.
     is_read_often: bool = False
-    # The rows that have a value in this column come first, and a large day gives them files of their own.
+    # `compute` puts the rows with a value in this column first, and a large day gives them their own files.
     led_by: str | None = None
 
     # Given the previous day's rows, returns them as this day leaves them. It must be safe to repeat.
