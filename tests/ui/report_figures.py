@@ -188,6 +188,9 @@ def _(card, *weeks):
 
 @check("Revenue: By cohort")
 def _(card, rows):
+    # A cohort is one row, though the few users of its last period may include none of the warm-up.
+    warm_up = {row["cohort"] for row in rows if row["is_warm_up"]}
+    rows = [row | {"is_warm_up": row["cohort"] in warm_up} for row in rows]
     check_cohorts(card, rows, lambda row: f"{row['cumulative_per_user']:,.2f}")
 
 
