@@ -51,8 +51,8 @@ def answer(scope: Scope, texts: Sequence[str], window: str | timedelta = "7d") -
     history.require_hits(scope.first, scope.last)
     everyone = _search(scope, steps, length)
     within = "one session" if length is None else str(window)
-    begun = everyone.select(_HAS_BEGUN.sum()).item()
-    if not begun:
+    entrants = everyone.select(_HAS_BEGUN.sum()).item()
+    if not entrants:
         raise NothingToMeasureError(
             f"hits meet `{texts[0]}`, but none of {scope.noun}{' in a session' if length is None else ''} "
             f"from {scope.first} to {scope.last}."
@@ -66,7 +66,7 @@ def answer(scope: Scope, texts: Sequence[str], window: str | timedelta = "7d") -
         )
     if not counted_in:
         raise NothingToMeasureError(
-            f"none of the {begun:,} {scope.noun} with the first step meets the condition and the sample."
+            f"none of the {entrants:,} {scope.noun} with the first step meets the condition and the sample."
         )
     whole = f", and so {counted(waiting, scope.level)} with no other" if waiting else ""
     lacking = (
